@@ -1,0 +1,3 @@
+"""Gang-scheduled Spark on Kubernetes for Apache Airflow."""
+
+__version__ = "0.1.0"
