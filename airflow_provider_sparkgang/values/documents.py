@@ -27,7 +27,7 @@ from urllib.parse import unquote
 import yaml
 
 from airflow_provider_sparkgang.values.findings import Failure, error
-from airflow_provider_sparkgang.values.scalars import text
+from airflow_provider_sparkgang.values.scalars import text, words
 
 #: No Kubernetes object can be much larger than this.
 MAX_BYTES = 2 * 2**20
@@ -36,14 +36,14 @@ MAX_DEPTH = 64
 MAX_VALUES = 100_000
 
 #: Scalars under these keys, or in a list under them, are text.
-_TEXT_FIELDS = frozenset(
+_TEXT_FIELDS = words(
     "args arguments claimName command generateName image key name namespace path priorityClassName queue "
-    "secretName serviceAccount serviceAccountName sparkVersion subPath value values".split()
+    "secretName serviceAccount serviceAccountName sparkVersion subPath value values"
 )
 #: Every value of a mapping under these keys is text.
-_TEXT_MAPS = frozenset(
+_TEXT_MAPS = words(
     "annotations conf data envVars hadoopConf labels matchLabels nodeSelector options serviceAnnotations "
-    "serviceLabels sparkConf stringData volumeAttributes".split()
+    "serviceLabels sparkConf stringData volumeAttributes"
 )
 _OCTAL_FIELDS = ("defaultMode", "mode")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -244,7 +244,7 @@ def _from_node(node: yaml.Node) -> object:
         return _from_mapping_node(node)
     if node.tag.endswith(":null"):
         return None
-    if not node.style and re.fullmatch(r"0o[0-7]+", node.value):  # YAML 1.2's octal, unknown to PyYAML
+    if re.fullmatch(r"0o[0-7]+", node.value):  # YAML 1.2's octal, which PyYAML takes for text
         return _Bare(node.value)
     return node.value if node.tag.endswith(":str") else _Bare(node.value)
 

@@ -35,6 +35,11 @@ _UNITS = {
 }
 
 
+def words(spaced: str) -> frozenset[str]:
+    """A table of names, written without a line and two quotes for each."""
+    return frozenset(spaced.split())
+
+
 def text(value: object) -> str:
     """Spelt as Spark and Kubernetes expect: ``true``, ``2`` for ``2.0``, and no exponent."""
     if isinstance(value, Enum):
