@@ -1,0 +1,121 @@
+"""Reads typed values from Spark's conf, and gathers what is wrong so that all is reported at once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from airflow_provider_sparkgang.spark.job import K8S
+from airflow_provider_sparkgang.values import scalars
+from airflow_provider_sparkgang.values.findings import Failure, Finding, error, raise_errors
+from airflow_provider_sparkgang.values.resources import MIB, parse_quantity
+
+#: The operator's arguments that are only another name for one of Spark's keys.
+ARGUMENT_KEYS = {
+    "name": "spark.app.name",
+    "jars": "spark.jars",
+    "files": "spark.files",
+    "py_files": "spark.submit.pyFiles",
+    "archives": "spark.archives",
+    "packages": "spark.jars.packages",
+    "exclude_packages": "spark.jars.excludes",
+    "repositories": "spark.jars.repositories",
+    "driver_class_path": "spark.driver.extraClassPath",
+    "driver_memory": "spark.driver.memory",
+    "executor_memory": "spark.executor.memory",
+    "executor_cores": "spark.executor.cores",
+    "num_executors": "spark.executor.instances",
+    "keytab": "spark.kerberos.keytab",
+    "principal": "spark.kerberos.principal",
+    "deploy_mode": "spark.submit.deployMode",
+    "namespace": f"{K8S}namespace",
+    "image": f"{K8S}container.image",
+    "service_account": f"{K8S}authenticate.driver.serviceAccountName",
+}
+_ARGUMENTS = {key: name for name, key in ARGUMENT_KEYS.items()}
+_SIZE = re.compile(r"([0-9]{1,19})(?:([kmgtp])(i?)b?|(b))?", re.IGNORECASE | re.ASCII)
+
+
+def label(key: str) -> str:
+    """A key under both names that the user may know it by."""
+    return f"{key} ({_ARGUMENTS[key]})" if key in _ARGUMENTS else key
+
+
+def prefixed(conf: Mapping[str, str], prefix: str) -> dict[str, str]:
+    return {key.removeprefix(prefix): value for key, value in conf.items() if key.startswith(prefix)}
+
+
+def split_list(value: str | None) -> list[str]:
+    return [item.strip() for item in (value or "").split(",") if item.strip()]
+
+
+def parse_size(spelt: str, *, unit: int = MIB, kubernetes_units: bool = True) -> int | None:
+    """Bytes, or None for what is no size to Spark. Every unit is binary; ``unit`` stands in for none."""
+    match = _SIZE.fullmatch(spelt.strip())
+    if not match or (match[3] and not kubernetes_units):
+        return None
+    if match[2]:
+        unit = 1 << 10 * ("kmgtp".index(match[2].lower()) + 1)
+    size = int(match[1]) * (1 if match[4] else unit)
+    return size if size < 2**63 else None
+
+
+class Reader:
+    """A value that is missing or wrong reads as None, so that the checks after it still run."""
+
+    def __init__(self, conf: Mapping[str, str]) -> None:
+        self.conf = conf
+        self.findings: list[Finding] = []
+
+    def refuse(self, message: str, remedy: str) -> None:
+        self.findings.append(error("InvalidJob", message, remedy))
+
+    def refuse_value(self, key: str, problem: str, remedy: str) -> None:
+        """Only for keys whose value is never a secret."""
+        self.refuse(f"{label(key)} is {self.conf[key][:80]!r}, {problem}.", remedy)
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except Failure as failure:
+            self.findings += failure.findings
+
+    def finish(self) -> tuple[Finding, ...]:
+        return raise_errors(self.findings)
+
+    def integer(self, key: str, minimum: int = 0, maximum: int = 2**31 - 1) -> int | None:
+        if key in self.conf:
+            with self.gathering():
+                number = scalars.integer(self.conf[key], what=label(key), minimum=minimum)
+                if number <= maximum:
+                    return number
+                self.refuse_value(key, f"above the limit of {maximum}", "lower it.")
+        return None
+
+    def boolean(self, key: str) -> bool | None:
+        if key in self.conf:
+            with self.gathering():
+                return scalars.boolean(self.conf[key], what=label(key))
+        return None
+
+    def number(self, key: str, *, zero: bool = False) -> float | None:
+        if key not in self.conf:
+            return None
+        spelt = self.conf[key].strip()
+        if re.fullmatch(r"\+?(\d{1,9}\.?\d*|\.\d+)([eE][+-]?\d)?", spelt, re.ASCII) and (
+            zero or float(spelt)
+        ):
+            return float(spelt)
+        self.refuse_value(key, "not a number above 0", "write a number such as 0.25, with a point.")
+        return None
+
+    def millicores(self, key: str) -> int | None:
+        if key not in self.conf:
+            return None
+        try:
+            return parse_quantity("cpu", self.conf[key])
+        except ValueError:
+            self.refuse_value(key, "not an amount of CPU", "write one such as 2, 1.5 or 500m.")
+            return None

@@ -1,0 +1,69 @@
+"""One Spark job, with every setting folded into Spark's own keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from airflow_provider_sparkgang.values.findings import Finding
+from airflow_provider_sparkgang.values.resources import Manifest
+from airflow_provider_sparkgang.values.scalars import text
+
+ROLES = ("driver", "executor")
+K8S = "spark.kubernetes."
+
+
+@dataclass(frozen=True)
+class Job:
+    """Whatever may hold a secret is kept out of the ``repr``."""
+
+    application: str = field(repr=False)
+    arguments: tuple[str, ...] = field(default=(), repr=False)
+    main_class: str | None = None
+    proxy_user: str | None = None
+    conf: Mapping[str, str] = field(default_factory=dict, repr=False)
+    #: Role to pod, for the roles that have a template.
+    templates: Mapping[str, Manifest] = field(default_factory=dict, repr=False)
+    version: tuple[int, ...] | None = None
+    #: The folder in which relative paths are looked for first.
+    base: Path | None = None
+    warnings: tuple[Finding, ...] = ()
+    #: What generated names start with, if not the job's name.
+    name_prefix: str | None = None
+    #: The two things that ``spark-submit`` takes from its environment and hands on to the driver.
+    user: str = "spark"
+    hadoop_conf_dir: Path | None = None
+
+    @property
+    def name(self) -> str:
+        return self.conf.get("spark.app.name") or self.main_class or self.application.rpartition("/")[2]
+
+    @property
+    def namespace(self) -> str:
+        return self.conf.get(f"{K8S}namespace") or "default"
+
+    @property
+    def language(self) -> Literal["java", "python", "r"]:
+        """Spark goes by the end of the application's name alone."""
+        if self.application.endswith(".py"):
+            return "python"
+        return "r" if self.application.endswith((".R", ".r")) else "java"
+
+    def at_least(self, *version: int) -> bool:
+        """Whether Spark is known to be this version or a later one."""
+        return self.version is not None and self.version >= version
+
+    def before(self, *version: int) -> bool:
+        """Whether Spark is known to be older than this version."""
+        return self.version is not None and self.version < version
+
+    def for_role(self, role: str, key: str) -> str | None:
+        """A ``spark.kubernetes`` setting whose form for one role beats its form for both."""
+        return self.conf.get(f"{K8S}{role}.{key}") or self.conf.get(f"{K8S}{key}")
+
+    def with_conf(self, mapping: Mapping[str, object], without: Iterable[str] = ()) -> Job:
+        dropped = set(without)
+        kept = {key: value for key, value in self.conf.items() if key not in dropped}
+        return replace(self, conf=kept | {key: text(value) for key, value in mapping.items()})

@@ -1,0 +1,52 @@
+"""Whether a job can be submitted without ``spark-submit`` and its JVM."""
+
+from __future__ import annotations
+
+import re
+
+from airflow_provider_sparkgang.spark import credentials, keys, shipping
+from airflow_provider_sparkgang.spark.conf import split_list
+from airflow_provider_sparkgang.spark.driver import NETWORK_POLICY_STEP
+from airflow_provider_sparkgang.spark.job import K8S, Job
+
+_KERBEROS = re.compile(r"hadoop\.security\.authentication\s*</name>\s*<value>\s*kerberos", re.IGNORECASE)
+
+
+def needs_jvm(job: Job) -> list[str]:
+    """The reasons; none when native submission can do all that the job asks."""
+    reasons = []
+    if steps := split_list(job.conf.get(f"{K8S}driver.pod.featureSteps")):
+        reasons.append(f"{K8S}driver.pod.featureSteps runs Java code ({', '.join(steps)})")
+    excluded = split_list(job.conf.get(f"{K8S}driver.pod.excludedFeatureSteps"))
+    if steps := [step for step in excluded if step != NETWORK_POLICY_STEP]:
+        reasons.append(f"{K8S}driver.pod.excludedFeatureSteps leaves out {', '.join(steps)}")
+    if _needs_delegation_tokens(job):
+        reasons.append("Hadoop's delegation tokens must be obtained with this machine's Kerberos ticket")
+    if shipping.UPLOAD_PATH in job.conf and (reason := shipping.too_large(shipping.local_files(job))):
+        reasons.append(f"{reason}, so they must be uploaded to {shipping.UPLOAD_PATH}")
+    return reasons
+
+
+def unimplemented(job: Job) -> list[str]:
+    """The keys that some ``spark-submit`` may read and that native submission would pass over.
+
+    Keys for executors are not among them, since the driver reads those whoever submitted it. Nor are keys
+    that do nothing under any submitter, which the job's warnings name.
+    """
+    return sorted(
+        key
+        for key in job.conf
+        if key.startswith(K8S)
+        and not key.startswith((f"{K8S}executor.", f"{K8S}allocation."))
+        and key.removeprefix(K8S) not in keys.INEFFECTIVE
+        and not keys.is_honoured(key)
+    )
+
+
+def _needs_delegation_tokens(job: Job) -> bool:
+    if job.conf.get("spark.kerberos.renewal.credentials") == "ccache":
+        return True
+    if credentials.KEYTAB in job.conf or credentials.TOKEN_SECRET in job.conf:
+        return False
+    stated = job.conf.get("spark.hadoop.hadoop.security.authentication", "").strip().lower() == "kerberos"
+    return stated or bool(_KERBEROS.search(credentials.hadoop_files(job).get("core-site.xml", "")))

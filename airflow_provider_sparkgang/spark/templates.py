@@ -1,0 +1,143 @@
+"""Pod templates: reading them, and finding the container that Spark will take for its own."""
+
+from __future__ import annotations
+
+import copy
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from airflow_provider_sparkgang.spark.job import K8S, Job
+from airflow_provider_sparkgang.values.documents import read_document
+from airflow_provider_sparkgang.values.findings import Failure, error, raise_errors
+from airflow_provider_sparkgang.values.resources import Manifest, parse_quantity
+
+Fetch = Callable[[str], bytes]
+
+_QUANTITIES = {"*": "quantity"}
+_TEXTS = {"*": str}
+_RESOURCES = {"requests": _QUANTITIES, "limits": _QUANTITIES}
+_CONTAINER = {
+    "name": str,
+    "args": [str],
+    "command": [str],
+    "env": [{"name": str, "value": str}],
+    "envFrom": [{}],
+    "ports": [{}],
+    "resources": _RESOURCES,
+    "securityContext": {},
+    "volumeMounts": [{"name": str, "mountPath": str}],
+}
+_NODE_TERM = {"matchExpressions": [{"key": str, "values": [str]}]}
+#: The parts that we read or add to. The API server judges the rest.
+_SHAPE = {
+    "metadata": {"labels": _TEXTS, "annotations": _TEXTS},
+    "spec": {
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [_NODE_TERM]},
+                "preferredDuringSchedulingIgnoredDuringExecution": [{"preference": _NODE_TERM}],
+            },
+            "podAffinity": {},
+            "podAntiAffinity": {},
+        },
+        "containers": [_CONTAINER],
+        "imagePullSecrets": [{"name": str}],
+        "initContainers": [_CONTAINER],
+        "nodeSelector": _TEXTS,
+        "overhead": _QUANTITIES,
+        "resources": _RESOURCES,
+        "securityContext": {},
+        "tolerations": [{}],
+        "topologySpreadConstraints": [{}],
+        "volumes": [{"name": str}],
+    },
+}
+#: What a pod that was copied from a cluster brings along.
+_STORED = ("namespace", "uid", "resourceVersion", "creationTimestamp", "managedFields", "generation")
+
+
+def read_template(source: object, *, what: str, base: Path | None, fetch: Fetch | None) -> Manifest:
+    if isinstance(source, str) and (url := re.fullmatch(r"\s*((?!file:)[a-z][\w+.-]*)://\S+\s*", source)):
+        source = _download(source.strip(), url[1], what, fetch)
+    pod = without_nulls(read_document(source, what=what, base=base))
+    if not isinstance(pod, dict) or str(pod.get("kind", "Pod")).lower() != "pod":
+        raise _refusal(f"{what} is not a Pod.", "give a manifest of kind Pod, with metadata and spec.")
+    if stray := sorted(pod.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}):
+        raise _refusal(
+            f"{what} has {', '.join(stray)[:200]} at its top level, where Spark would not look.",
+            "put it under spec or metadata.",
+        )
+    raise_errors(
+        error("InvalidJob", f"{what}: {problem}.", "correct the template.")
+        for problem in misshapen(pod, _SHAPE)
+    )
+    # Spark's client needs the kind to parse a template, and a spec to look for its container in.
+    template: Manifest = {"apiVersion": "v1", "kind": "Pod"}
+    if metadata := {key: value for key, value in pod.get("metadata", {}).items() if key not in _STORED}:
+        template["metadata"] = metadata
+    return template | {"spec": pod.get("spec", {})}
+
+
+def write_template(template: Manifest) -> str:
+    return json.dumps(template, ensure_ascii=False)
+
+
+def split_template(job: Job, role: str) -> tuple[Manifest, Manifest]:
+    """Copies of the role's pod without Spark's container, and of that container."""
+    pod = copy.deepcopy(job.templates.get(role, {}))
+    containers = pod.setdefault("spec", {}).setdefault("containers", [])
+    wanted = job.conf.get(f"{K8S}{role}.podTemplateContainerName")
+    named = (
+        index for index, container in enumerate(containers) if wanted and container.get("name") == wanted
+    )
+    return pod, containers.pop(next(named, 0)) if containers else {}
+
+
+def without_nulls(value: Any) -> Any:
+    """To Kubernetes a null is the same as a field left out."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [without_nulls(item) for item in value if item is not None]
+    return value
+
+
+def misshapen(value: Any, shape: Any, path: str = "") -> Iterator[str]:
+    """Where a value departs from a shape: a type, ``"quantity"``, ``[item]`` or ``{key or "*": item}``."""
+    if isinstance(shape, dict) and isinstance(value, dict):
+        for key, item in value.items():
+            if (inner := shape.get(key, shape.get("*"))) is not None:
+                yield from misshapen(item, inner, f"{path}.{key}".lstrip("."))
+    elif isinstance(shape, list) and isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from misshapen(item, shape[0], f"{path}[{index}]")
+    elif shape == "quantity":
+        try:
+            parse_quantity("", str(value)[:80])
+        except ValueError as problem:
+            yield f"at {path}, {problem}"
+    elif not isinstance(shape, type) or not isinstance(value, shape):
+        expected = {"dict": "a mapping", "list": "a list"}.get(type(shape).__name__, "a single value")
+        yield f"{path} must be {expected}"
+
+
+def _download(url: str, scheme: str, what: str, fetch: Fetch | None) -> bytes:
+    if scheme == "local":
+        raise _refusal(
+            f"{what} is a local:// path, which lies inside the image, but the template is needed before any "
+            "pod exists.",
+            "give a file beside the DAG, or the template itself.",
+        )
+    if fetch is None:
+        raise _refusal(
+            f"{what} is a {scheme}:// URL, which cannot be read from here.",
+            "download it, and give the file or its content.",
+        )
+    return fetch(url)
+
+
+def _refusal(message: str, remedy: str) -> Failure:
+    return Failure(error("InvalidJob", message, remedy))
