@@ -1,0 +1,1 @@
+"""The simulated node: what a kubelet does to pods, without containers."""
