@@ -39,7 +39,10 @@ _CHOICES = {
     f"{K8S}container.image.pullPolicy": ("Always", "IfNotPresent", "Never"),
 }
 #: Values that are safe to quote in an error.
-_PLAIN = {ARGUMENT_KEYS[name] for name in ("name", "namespace", "image", "service_account")} | set(_CHOICES)
+_PLAIN = {ARGUMENT_KEYS[name] for name in ("name", "namespace", "image", "service_account")} | {
+    *_CHOICES,
+    f"{K8S}scheduler.name",
+}
 
 
 def fold(

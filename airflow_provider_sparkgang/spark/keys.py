@@ -69,6 +69,10 @@ INEFFECTIVE = {
         f"authenticate.{name}": _CLIENT_MODE
         for name in words("caCertFile clientKeyFile clientCertFile oauthToken oauthTokenFile")
     },
+    **dict.fromkeys(
+        words("submission.connectionTimeout submission.requestTimeout"),
+        ("it times spark-submit's own requests, and native submission has its own retries", "remove it."),
+    ),
     "pyspark.pythonVersion": ("Spark has run only Python 3 since 3.1", "remove it."),
 }
 #: The first version that reads a key, or the keys under a prefix.
@@ -100,4 +104,4 @@ def is_honoured(key: str) -> bool:
 
 def is_for_submitter(key: str) -> bool:
     """Whether a key tells ``spark-submit`` how to reach the cluster."""
-    return key.startswith((f"{K8S}authenticate.submission.", f"{K8S}submission.")) or key == f"{K8S}context"
+    return key.startswith(f"{K8S}authenticate.submission.") or key == f"{K8S}context"

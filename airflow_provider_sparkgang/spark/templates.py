@@ -106,7 +106,10 @@ def without_nulls(value: Any) -> Any:
 
 
 def misshapen(value: Any, shape: Any, path: str = "") -> Iterator[str]:
-    """Where a value departs from a shape: a type, ``"quantity"``, ``[item]`` or ``{key or "*": item}``."""
+    """Where a value departs from a shape.
+
+    A shape is one or more types, ``"quantity"``, ``"unknown"``, ``[shape]`` or ``{key or "*": shape}``.
+    """
     if isinstance(shape, dict) and isinstance(value, dict):
         for key, item in value.items():
             if (inner := shape.get(key, shape.get("*"))) is not None:
@@ -119,7 +122,9 @@ def misshapen(value: Any, shape: Any, path: str = "") -> Iterator[str]:
             parse_quantity("", str(value)[:80])
         except ValueError as problem:
             yield f"at {path}, {problem}"
-    elif not isinstance(shape, type) or not isinstance(value, shape):
+    elif shape == "unknown":
+        yield f"{path[:200]} is not one of its fields"
+    elif not isinstance(shape, type | tuple) or not isinstance(value, shape):
         expected = {"dict": "a mapping", "list": "a list"}.get(type(shape).__name__, "a single value")
         yield f"{path} must be {expected}"
 

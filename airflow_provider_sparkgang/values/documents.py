@@ -68,13 +68,24 @@ def read_document(
 
     With ``all_text`` every scalar but null comes back as text.
     """
+    documents = read_documents(source, what=what, code=code, base=base, all_text=all_text)
+    if len(documents) > 1:
+        message = f"{what} holds {len(documents)} YAML documents."
+        raise Failure(error(code, message, "keep only the one that is meant."))
+    return documents[0]
+
+
+def read_documents(
+    source: object, *, what: str, code: str = "InvalidJob", base: Path | None = None, all_text: bool = False
+) -> list[Any]:
+    """As ``read_document``, for YAML that may hold several with ``---`` between them."""
     if isinstance(source, os.PathLike) or (isinstance(source, str) and is_path(source)):
         what, source = f"{what} ({source})", read_text(source, what=what, code=code, base=base)
     with _refusing(what, code):
         if isinstance(source, bytes):
             source = _decode(source)
-        value = _parse(source) if isinstance(source, str) else source
-        return _Plain(all_text).convert(value)
+        plain = _Plain(all_text)
+        return [plain.convert(value) for value in (_parse(source) if isinstance(source, str) else [source])]
 
 
 def read_text(
@@ -156,17 +167,17 @@ def _decode(data: bytes) -> str:
         raise _UnreadableError(f"is not UTF-8 or UTF-16 text (line {line})", "save it as UTF-8") from None
 
 
-def _parse(source: str) -> object:
+def _parse(source: str) -> list[object]:
     _check_size(len(source))
     source = source.lstrip("\ufeff")
     if source.lstrip().startswith(("{", "[")):
         try:
-            return json.loads(source, object_pairs_hook=_mapping, parse_float=_Bare, parse_constant=_Bare)
+            return [json.loads(source, object_pairs_hook=_mapping, parse_float=_Bare, parse_constant=_Bare)]
         except RecursionError:
             raise _too_deep() from None
         except ValueError:
             if (literal := _parse_repr(source.strip())) is not None:
-                return literal
+                return [literal]
             # JSON that was edited by hand, with a comment or a trailing comma, is YAML but for its tabs.
             source = re.sub(r"(?m)^[ \t]+", " ", source)
     return _parse_yaml(source)
@@ -180,13 +191,14 @@ def _parse_repr(source: str) -> object:
             if isinstance(node, ast.Call):
                 raise _UnreadableError("holds a Python object that was rendered as text", "use plain values")
             if isinstance(node, ast.Dict):
-                _mapping((key.value, None) for key in node.keys if isinstance(key, ast.Constant))
+                pairs = zip(node.keys, map(ast.dump, node.values), strict=True)
+                _mapping((key.value, value) for key, value in pairs if isinstance(key, ast.Constant))
         return ast.literal_eval(tree)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return None
 
 
-def _parse_yaml(source: str) -> object:
+def _parse_yaml(source: str) -> list[object]:
     try:
         _check_events(yaml.parse(source, _LOADER))
         documents = [_from_node(node) for node in yaml.compose_all(source, _LOADER)]
@@ -201,9 +213,7 @@ def _parse_yaml(source: str) -> object:
     documents = [document for document in documents if document is not None]
     if not documents:
         raise _UnreadableError("is empty", "fill it in, or leave the setting out")
-    if len(documents) > 1:
-        raise _UnreadableError(f"holds {len(documents)} YAML documents", "keep only the one that is meant")
-    return documents[0]
+    return documents
 
 
 def _check_events(events: Iterable[yaml.Event]) -> None:
@@ -264,7 +274,7 @@ def _from_mapping_node(node: yaml.MappingNode) -> dict[str, object]:
                 if not isinstance(other, dict):
                     raise _UnreadableError(f"merges what is no mapping (line {line})", "correct the alias")
                 merged = other | merged
-        elif key.value in own:
+        elif own.get(key.value, converted) != converted:
             raise _UnreadableError(f"has the key {key.value!r} twice (line {line})", "keep one of them")
         else:
             own[key.value] = converted
@@ -274,7 +284,7 @@ def _from_mapping_node(node: yaml.MappingNode) -> dict[str, object]:
 def _mapping(pairs: Iterable[tuple[object, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
-        if text(key) in mapping:
+        if mapping.get(text(key), value) != value:
             raise _UnreadableError(f"has the key {text(key)!r} twice", "keep one of them")
         mapping[text(key)] = value
     return mapping
