@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 #: The least time between two cycles. The real schedulers take a second.
 PERIOD = 0.2
+# One odd object must not end a sandbox that many tests share.
+_ODD_INPUT = (ValueError, LookupError, TypeError, AttributeError)
 
 
 @dataclass(eq=False)
@@ -44,6 +46,7 @@ class Pod:
         self.spec: Manifest = self.manifest["spec"]
         self.phase: str = self.manifest["status"]["phase"]
         self.ended = self.phase in ("Succeeded", "Failed")
+        self.leaving = "deletionTimestamp" in metadata and not self.ended
         self.gated = bool(self.spec.get("schedulingGates"))
 
     @classmethod
@@ -129,8 +132,7 @@ class Cluster:
         start = time.process_time()
         try:
             cycle()
-        except (ValueError, LookupError, TypeError):
-            # One odd object must not end a sandbox that many tests share.
+        except _ODD_INPUT:
             log.exception("A cycle failed")
         cost = time.process_time() - start
         while self._writes:
@@ -158,6 +160,8 @@ class Cluster:
             log.warning("%s", refusal)
             if refusal.status >= 500:
                 self.wake_at(time.time() + 1)
+        except _ODD_INPUT:
+            log.exception("A write failed")
 
     def bind(self, pod: Pod, node: str) -> None:
         pod.node = node

@@ -93,7 +93,7 @@ class _Volcano:
 
     def _report(self, job: Job) -> Manifest:
         before, summary = self._status(job.group), job.summary()
-        phases = Counter(pod.phase.lower() for pod in job.pods)
+        phases = Counter(pod.phase.lower() for pod in job.pods if not pod.leaving)
         status: Manifest = {name: phases[name] or None for name in ("running", "succeeded", "failed")}
         status |= {"phase": job.next_phase(), "conditions": _conditions(job, before.get("conditions"))}
         if status != before:

@@ -32,8 +32,10 @@ class Job:
         self.queue: str = spec["queue"]
         self.min_member: int = spec.get("minMember", 0)
         self.minimum = _counted(spec.get("minResources") or {})
-        self.pending = [pod for pod in self.pods if not pod.node and not pod.ended]
-        self.live = [pod for pod in self.pods if pod.node and not pod.ended]
+        # A pod that is being deleted still fills its node, but no longer its queue.
+        staying = [pod for pod in self.pods if not pod.ended and not pod.leaving]
+        self.pending = [pod for pod in staying if not pod.node]
+        self.live = [pod for pod in staying if pod.node]
         self.allocated = add(*(pod.size for pod in self.live))
 
     @property
@@ -55,7 +57,7 @@ class Job:
         """No phase is final, and a failed pod completes a group as well as one that succeeded."""
         if not self.ready and any(pod.phase == "Running" for pod in self.live):
             return "Unknown"
-        if len(self.pods) - len(self.pending) >= self.min_member:
+        if len(self.live) + sum(pod.ended for pod in self.pods) >= self.min_member:
             return "Running" if self.live else "Completed"
         return "Inqueue" if self.phase == "Inqueue" else "Pending"
 
@@ -74,6 +76,8 @@ class Job:
     def _state(self, pod: Pod) -> str:
         if pod.uid in self.bindings:
             return "Binding"
+        if pod.leaving:
+            return "Releasing"
         return "Bound" if pod.node and pod.phase == "Pending" else pod.phase
 
 
@@ -84,7 +88,12 @@ def histogram(counts: dict[str, int]) -> str:
 def _counted(quantities: Manifest) -> Resources:
     """Volcano passes over the keys that only a ResourceQuota understands."""
     quota_keys = ("count/", "requests.", "limits.")
-    return parse({name: size for name, size in quantities.items() if not name.startswith(quota_keys)})
+    return _amounts({name: size for name, size in quantities.items() if not name.startswith(quota_keys)})
+
+
+def _amounts(quantities: Manifest | None) -> Resources:
+    """The API server lets a negative number through. It neither asks for nor limits anything."""
+    return parse({name: size for name, size in (quantities or {}).items() if not str(size).startswith("-")})
 
 
 def _positive(resources: Resources) -> Resources:
@@ -97,13 +106,14 @@ class Cycle:
         self._queues = queues
         self._nodes = nodes
         self._guaranteed = {
-            name: parse(queue["spec"].get("guarantee", {}).get("resource")) for name, queue in queues.items()
+            name: _amounts(queue["spec"].get("guarantee", {}).get("resource"))
+            for name, queue in queues.items()
         }
         unclaimed = minus(nodes.total, add(*self._guaranteed.values()))
         self._limits = {name: self._limit(name, unclaimed) for name in {job.queue for job in jobs}}
 
     def _limit(self, queue: str, unclaimed: Resources) -> Resources:
-        capability = parse(self._queues[queue]["spec"].get("capability"))
+        capability = _amounts(self._queues[queue]["spec"].get("capability"))
         most = add(unclaimed, self._guaranteed[queue])
         return {name: min(amount, capability.get(name) or amount) for name, amount in most.items()}
 

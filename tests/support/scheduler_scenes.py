@@ -1,0 +1,48 @@
+"""Small scenes for tests of the simulated schedulers. They hold for real ones too."""
+
+import time
+from contextlib import contextmanager
+
+
+def eventually(look, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (seen := look()):
+        assert time.monotonic() < deadline, f"still {seen!r} after {seconds} s"
+        time.sleep(0.1)
+    return seen
+
+
+def pod(name, scheduler, annotations, cpu="1", **spec):
+    container = {"name": "main", "image": "stand-in", "resources": {"requests": {"cpu": cpu}}}
+    return {
+        "metadata": {"name": name, "annotations": annotations},
+        "spec": {"schedulerName": scheduler, "restartPolicy": "Never", "containers": [container], **spec},
+    }
+
+
+def node_of(sandbox, namespace, name):
+    return sandbox.api.get(f"/api/v1/namespaces/{namespace}/pods/{name}")["spec"].get("nodeName")
+
+
+def messages(sandbox, namespace, name):
+    events = sandbox.api.list(f"/api/v1/namespaces/{namespace}/events")
+    return "\n".join(event["message"] for event in events if event["involvedObject"]["name"] == name)
+
+
+def reserved_for(owner):
+    """A node's labels and taints that keep other tests away, and the part of a pod's spec that gets past."""
+    taint = {"key": "owner", "value": owner, "effect": "NoSchedule"}
+    return {"labels": {"owner": owner}, "taints": [taint]}, {
+        "nodeSelector": {"owner": owner},
+        "tolerations": [taint],
+    }
+
+
+@contextmanager
+def own_node(sandbox, owner, cpu):
+    marks, placement = reserved_for(owner)
+    sandbox.add_node(f"node-{owner}", cpu, **marks)
+    try:
+        yield f"node-{owner}", placement
+    finally:
+        sandbox.remove_node(f"node-{owner}")
