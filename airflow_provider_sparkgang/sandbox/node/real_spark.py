@@ -28,11 +28,7 @@ from airflow_provider_sparkgang.values.resources import Manifest
 
 _QUICK_START = ("-XX:TieredStopAtLevel=1", "-Xms64m", "-XX:-UsePerfData")
 #: These name paths in the executors' pods, which are rewritten when those start.
-_FOR_EXECUTORS = (
-    "spark.kubernetes.executor.volumes.",
-    "spark.kubernetes.executor.secrets.",
-    "spark.executorEnv.",
-)
+_FOR_EXECUTORS = ("spark.kubernetes.executor.volumes.", "spark.kubernetes.executor.secrets.")
 _EXECUTOR_OPTIONS = {
     "--driver-url": "SPARK_DRIVER_URL",
     "--executor-id": "SPARK_EXECUTOR_ID",
