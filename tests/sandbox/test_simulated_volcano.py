@@ -4,6 +4,7 @@ import pytest
 
 from airflow_provider_sparkgang.sandbox.admin import Refused
 from airflow_provider_sparkgang.sandbox.schedulers.volcano_api import QUEUES, groups_path, pod_group
+from airflow_provider_sparkgang.sandbox.schedulers.volcano_cycle import Job
 from tests.support.scheduler_replay import Replay, differences, scenarios
 from tests.support.scheduler_scenes import eventually, messages, node_of, own_node, pod
 
@@ -90,12 +91,11 @@ def test_a_queue_counts_placed_pods_but_not_what_groups_hold(sparkgang_sandbox, 
     eventually(lambda: api.get(f"{QUEUES}/{ns}")["status"].get("allocated", {}).get("cpu") == "1")
 
 
-def test_a_group_with_a_negative_size_holds_nobody_up(sparkgang_sandbox, sparkgang_namespace):
-    api, ns = sparkgang_sandbox.api, sparkgang_namespace
-    api.create(groups_path(ns), pod_group({"name": "odd"}, {"minMember": 1, "minResources": {"cpu": -1}}))
-    api.create(f"/api/v1/namespaces/{ns}/pods", pod("bystander", "volcano", {}))
+def test_a_negative_size_counts_as_none():
+    """Kept away from any cluster: the real scheduler crashes on such a group."""
+    group = pod_group({"name": "odd"}, {"queue": "default", "minResources": {"cpu": -1, "memory": "1Ki"}})
 
-    eventually(lambda: node_of(sparkgang_sandbox, ns, "bystander"))
+    assert Job(group, [], phase="Pending", priority=0).minimum == {"memory": 1024}
 
 
 def test_pods_wait_for_a_node_that_takes_them_and_say_why(sparkgang_sandbox, sparkgang_namespace):

@@ -92,7 +92,7 @@ def _counted(quantities: Manifest) -> Resources:
 
 
 def _amounts(quantities: Manifest | None) -> Resources:
-    """The API server lets a negative number through. It neither asks for nor limits anything."""
+    """The API server lets a negative number through. The real scheduler can crash on it; here it is none."""
     return parse({name: size for name, size in (quantities or {}).items() if not str(size).startswith("-")})
 
 
