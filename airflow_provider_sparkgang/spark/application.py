@@ -15,6 +15,7 @@ from airflow_provider_sparkgang.spark.application_pods import claims_to_fill, ro
 from airflow_provider_sparkgang.spark.conf import Reader
 from airflow_provider_sparkgang.spark.folding import disagreement, same_meaning, spell
 from airflow_provider_sparkgang.spark.job import K8S, ROLES
+from airflow_provider_sparkgang.spark.settings import version_in_tag
 from airflow_provider_sparkgang.spark.templates import misshapen, without_nulls
 from airflow_provider_sparkgang.values import scalars
 from airflow_provider_sparkgang.values.documents import read_documents
@@ -81,6 +82,9 @@ def read_application(source: object, base: Path | None = None) -> Application:
             _take_role(spec, role, conf)
             if template := role_template(spec, role, reader):
                 settings[f"{role}_pod_template"] = template
+    if version_in_tag(conf.values):
+        # The Spark Operator demands sparkVersion but hardly uses it, so it is often out of date.
+        settings.pop("spark_version", None)
     _take_metadata(metadata, conf)
     with reader.gathering():
         _take_executor_count(spec, conf)

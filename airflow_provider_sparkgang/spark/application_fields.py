@@ -59,7 +59,6 @@ def _role_keys(role: str, **own: str) -> dict[str, str]:
         "serviceAccount": f"{K8S}authenticate.{role}.serviceAccountName",
         "annotations": f"{K8S}{role}.annotation.",
         "labels": f"{K8S}{role}.label.",
-        "nodeSelector": f"{K8S}{role}.node.selector.",
     }
 
 
@@ -86,6 +85,7 @@ POD_FIELDS: dict[str, tuple[str, Any]] = {
     "hostAliases": ("hostAliases", [{}]),
     "hostNetwork": ("hostNetwork", _ONE),
     "initContainers": ("initContainers", [{"volumeMounts": [{"name": str}]}]),
+    "nodeSelector": ("nodeSelector", _MAP),
     "podSecurityContext": ("securityContext", {}),
     "priorityClassName": ("priorityClassName", _ONE),
     "shareProcessNamespace": ("shareProcessNamespace", _ONE),

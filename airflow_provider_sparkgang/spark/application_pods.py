@@ -26,11 +26,13 @@ def role_template(spec: Manifest, role: str, reader: Reader) -> Manifest | None:
     pod["containers"] = containers = containers or [{"name": own_name}]
     container = containers[0]
     for field, value in fields.items():
-        if field in POD_FIELDS:
-            _put(pod, POD_FIELDS[field][0], _typed(value, field, f"spec.{role}.{field}"))
+        if field == "nodeSelector":
+            _put(pod, field, pod.get(field, {}) | value)
+        elif field in POD_FIELDS:
+            _put(pod, POD_FIELDS[field][0], value)
         elif field in CONTAINER_FIELDS:
             _put(container, field, value)
-    if pod.get("hostNetwork") and "hostNetwork" in fields:
+    if scalars.boolean(fields.get("hostNetwork", False), what=f"spec.{role}.hostNetwork"):
         pod["dnsPolicy"] = "ClusterFirstWithHostNet"
     if gpu := fields.get("gpu"):
         _add_gpu(container, gpu, f"spec.{role}.gpu", reader)
@@ -60,17 +62,12 @@ def claims_to_fill(spec: Manifest, role: str) -> Iterator[tuple[Manifest, Manife
 
 
 def _put(target: Manifest, field: str, value: object) -> None:
+    if value in ([], {}):
+        return
     if isinstance(value, list):
-        if value:
-            target.setdefault(field, []).extend(value)
+        target.setdefault(field, []).extend(value)
     else:
         target[field] = value
-
-
-def _typed(value: object, field: str, what: str) -> object:
-    if field in ("hostNetwork", "shareProcessNamespace"):
-        return scalars.boolean(value, what=what)
-    return scalars.integer(value, what=what, minimum=0) if field.endswith("Seconds") else value
 
 
 def _add_gpu(container: Manifest, gpu: Manifest, what: str, reader: Reader) -> None:

@@ -104,11 +104,11 @@ class Reader:
         if key not in self.conf:
             return None
         spelt = self.conf[key].strip()
-        if re.fullmatch(r"\+?(\d{1,9}\.?\d*|\.\d+)([eE][+-]?\d)?", spelt, re.ASCII) and (
+        if re.fullmatch(r"\+?(\d{1,6}(\.\d*)?|\.\d+)([eE][+-]?\d)?", spelt, re.ASCII) and (
             zero or float(spelt)
         ):
             return float(spelt)
-        self.refuse_value(key, "not a number above 0", "write a number such as 0.25, with a point.")
+        self.refuse_value(key, "not a usable number above 0", "write a number such as 0.25, with a point.")
         return None
 
     def millicores(self, key: str) -> int | None:

@@ -59,14 +59,14 @@ def master_url(master: str) -> str:
     return f"k8s://{address}" if "://" in address else f"k8s://https://{address}"
 
 
-def _ports(draft: Draft) -> dict[str, int]:
+def _ports(draft: Draft, *block_manager_keys: str) -> dict[str, int]:
     def port(default: int, *keys: str) -> int:
         stated = (draft.reader.integer(key, maximum=65535) for key in keys)
         return next((number for number in stated if number is not None), default)
 
     ports = {
         "driver-rpc-port": port(7078, "spark.driver.port"),
-        "blockmanager": port(7079, "spark.driver.blockManager.port", "spark.blockManager.port"),
+        "blockmanager": port(7079, "spark.driver.blockManager.port", *block_manager_keys),
         "spark-ui": port(4040, "spark.ui.port"),
     }
     if draft.job.at_least(4, 1):
@@ -87,9 +87,10 @@ def _expose(draft: Draft) -> None:
         "spark.driver.port": str(ports["driver-rpc-port"]),
         "spark.driver.blockManager.port": str(ports["blockmanager"]),
     }
-    # Port 0 lets Spark choose, and so cannot be declared.
-    ports = {name: number for name, number in ports.items() if number}
-    draft.add("ports", *({"name": name, "containerPort": n, "protocol": "TCP"} for name, n in ports.items()))
+    # Spark heeds the key for both roles in the container's ports alone. Port 0 cannot be declared.
+    for name, number in _ports(draft, "spark.blockManager.port").items():
+        if number:
+            draft.add("ports", {"name": name, "containerPort": number, "protocol": "TCP"})
     spec: Manifest = {
         "clusterIP": "None",
         "selector": dict(draft.labels),
@@ -97,6 +98,7 @@ def _expose(draft: Draft) -> None:
             {"name": name, "port": number, "targetPort": number}
             | ({"appProtocol": "grpc"} if name == "spark-connect" else {})
             for name, number in ports.items()
+            if number
         ],
     }
     settings = {} if job.before(3, 4) else draft.own("service.")

@@ -73,7 +73,7 @@ def build_job(
         templates=_templates(given, base, fetch, reader),
         base=base,
         name_prefix=conf.get(_POD_NAME, "").removesuffix("-driver") or None,
-        user=environ.get("SPARK_USER") or proxy_user or _login(),
+        user=proxy_user or environ.get("SPARK_USER") or _login(),
         hadoop_conf_dir=Path(environ["HADOOP_CONF_DIR"]) if environ.get("HADOOP_CONF_DIR") else None,
     )
     job = replace(job, version=_version(given.get("spark_version"), job, reader))
@@ -83,6 +83,14 @@ def build_job(
     job = _without_what_is_ours(job, reader)
     _rehearse(job, reader)
     return replace(job, warnings=reader.finish())
+
+
+def version_in_tag(conf: Mapping[str, str]) -> tuple[int, ...] | None:
+    """By the driver's image, whose Spark sizes the executors. An image not named for Spark tells nothing."""
+    image = conf.get(f"{K8S}driver.container.image") or conf.get(f"{K8S}container.image", "")
+    image = image.partition("@")[0].lower()
+    tag = _SPARK_TAG.search(image.rpartition("/")[2].partition(":")[2]) if "spark" in image else None
+    return tuple(map(int, (tag[1] + (tag[2] or "")).split("."))) if tag else None
 
 
 def _check_names(given: Mapping[str, Any], reader: Reader) -> None:
@@ -129,10 +137,7 @@ def _templates(
 
 def _version(stated: object, job: Job, reader: Reader) -> tuple[int, ...] | None:
     if stated is None:
-        # The driver's Spark sizes the executors. The tag of an image not named for Spark is something else's.
-        image = (job.for_role("driver", "container.image") or "").partition("@")[0].lower()
-        tag = _SPARK_TAG.search(image.rpartition("/")[2].partition(":")[2]) if "spark" in image else None
-        return tuple(map(int, (tag[1] + (tag[2] or "")).split("."))) if tag else None
+        return version_in_tag(job.conf)
     match = re.fullmatch(r"[vV]?(\d{1,2}(?:\.\d{1,3}){0,2})(?:[-+.].*)?", text(stated).strip(), re.ASCII)
     version = tuple(map(int, match[1].split("."))) if match else ()
     if version >= (3,):

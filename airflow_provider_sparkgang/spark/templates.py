@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_sparkgang.spark.job import K8S, Job
+from airflow_provider_sparkgang.values import scalars
 from airflow_provider_sparkgang.values.documents import read_document
 from airflow_provider_sparkgang.values.findings import Failure, error, raise_errors
 from airflow_provider_sparkgang.values.resources import Manifest, parse_quantity
@@ -55,6 +56,17 @@ _SHAPE = {
         "volumes": [{"name": str}],
     },
 }
+#: Spark's client takes "30" and "true" for these, as Jinja leaves them. The API server does not.
+_INTEGERS = scalars.words(
+    "activeDeadlineSeconds containerPort fsGroup maxSkew priority runAsGroup runAsUser supplementalGroups "
+    "terminationGracePeriodSeconds tolerationSeconds weight"
+)
+_BOOLEANS = scalars.words(
+    "allowPrivilegeEscalation automountServiceAccountToken enableServiceLinks hostNetwork optional "
+    "privileged readOnly readOnlyRootFilesystem runAsNonRoot shareProcessNamespace"
+)
+#: The keys under these are the user's own words.
+_FREE = scalars.words("annotations labels matchLabels nodeSelector options volumeAttributes")
 #: What a pod that was copied from a cluster brings along.
 _STORED = ("namespace", "uid", "resourceVersion", "creationTimestamp", "managedFields", "generation")
 
@@ -63,7 +75,7 @@ def read_template(source: object, *, what: str, base: Path | None, fetch: Fetch 
     if isinstance(source, str) and (url := re.fullmatch(r"\s*((?!file:)[a-z][\w+.-]*)://\S+\s*", source)):
         source = _download(source.strip(), url[1], what, fetch)
     pod = without_nulls(read_document(source, what=what, base=base))
-    if not isinstance(pod, dict) or str(pod.get("kind", "Pod")).lower() != "pod":
+    if not isinstance(pod, dict) or str(pod.get("kind", "Pod")).strip().lower() != "pod":
         raise _refusal(f"{what} is not a Pod.", "give a manifest of kind Pod, with metadata and spec.")
     if stray := sorted(pod.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}):
         raise _refusal(
@@ -78,7 +90,7 @@ def read_template(source: object, *, what: str, base: Path | None, fetch: Fetch 
     template: Manifest = {"apiVersion": "v1", "kind": "Pod"}
     if metadata := {key: value for key, value in pod.get("metadata", {}).items() if key not in _STORED}:
         template["metadata"] = metadata
-    return template | {"spec": pod.get("spec", {})}
+    return template | {"spec": _typed(pod.get("spec", {}), "", what)}
 
 
 def write_template(template: Manifest) -> str:
@@ -127,6 +139,16 @@ def misshapen(value: Any, shape: Any, path: str = "") -> Iterator[str]:
     elif not isinstance(shape, type | tuple) or not isinstance(value, shape):
         expected = {"dict": "a mapping", "list": "a list"}.get(type(shape).__name__, "a single value")
         yield f"{path} must be {expected}"
+
+
+def _typed(value: Any, key: str, what: str) -> Any:
+    if isinstance(value, dict) and key not in _FREE:
+        return {name: _typed(item, name, what) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item, key, what) for item in value]
+    if key in _INTEGERS:
+        return scalars.integer(value, what=f"{key} in {what}")
+    return scalars.boolean(value, what=f"{key} in {what}") if key in _BOOLEANS else value
 
 
 def _download(url: str, scheme: str, what: str, fetch: Fetch | None) -> bytes:
