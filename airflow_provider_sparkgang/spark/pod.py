@@ -101,7 +101,8 @@ def configure_basics(draft: Draft, name: str, labels: Mapping[str, str]) -> None
         draft.spec.setdefault("imagePullSecrets", []).append({"name": secret})
     if scheduler := job.for_role(role, "scheduler.name"):
         draft.spec["schedulerName"] = scheduler
-    draft.set_env({"SPARK_USER": job.user, "SPARK_APPLICATION_ID": draft.names.application_id})
+    user = job.proxy_user if job.proxy_user and not job.before(4) else job.user
+    draft.set_env({"SPARK_USER": user, "SPARK_APPLICATION_ID": draft.names.application_id})
 
 
 def mount_secrets(draft: Draft) -> None:

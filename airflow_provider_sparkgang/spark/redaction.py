@@ -27,7 +27,7 @@ _PAIR = re.compile(rf"""(?<![\w.-])([\w.-]{{1,200}})(?:=|["']\s?:\s?)(?={_VALUE}
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/]{1,1024})(?=@)")
 #: For text that holds a secret which the job's settings do not. It starts at the "=" since that is fast.
 _ASSIGNED = re.compile(
-    "=(?:"
+    "=(?<=[a-z]=)(?:"
     + "|".join(f"(?<={word}=)" for word in ("password", "passwd", "secret", "token"))
     + "|"
     + "|".join(f"(?<={word}key=)|(?<={word}[._-]key=)" for word in ("secret", "access", "api", "account"))

@@ -73,7 +73,7 @@ def build_job(
         templates=_templates(given, base, fetch, reader),
         base=base,
         name_prefix=conf.get(_POD_NAME, "").removesuffix("-driver") or None,
-        user=proxy_user or environ.get("SPARK_USER") or _login(),
+        user=environ.get("SPARK_USER") or proxy_user or _login(),
         hadoop_conf_dir=Path(environ["HADOOP_CONF_DIR"]) if environ.get("HADOOP_CONF_DIR") else None,
     )
     job = replace(job, version=_version(given.get("spark_version"), job, reader))
