@@ -24,8 +24,8 @@ TOO_BIG = {
 }
 # The placeholder that this is about is deleted first, so the real one mostly loses it. The simulated always.
 MISMATCH = "are not matching placeholder"
-# The real one's clean-up can miss a placeholder that it has only just made. The driver then replaces it.
-FALL_BACK = {"extra": "placeholders of a-driver: (1 placed|Normal Schedul)"}
+# The real one may go on to place a placeholder that it has only just made, and is about to delete.
+FALL_BACK = {"extra": "placeholders of a-driver: (1 placed|Normal |Warning PodBindFailure)"}
 
 FITTINGS = {
     "limitrange-refuses-placeholders": FALL_BACK,

@@ -112,6 +112,8 @@ class Replay:
         for line in self._timeline():
             if "kind" not in line:
                 if line["t"] - last > 0.5:
+                    # Both schedulers order jobs by a time in whole seconds, so keep them that far apart.
+                    await asyncio.sleep(min(line["t"] - last, 1.5))
                     await self._catch_up(f"before {line.get('did') or line['rest']}")
                     if not line.get("did", "").startswith("create"):
                         await self._expect_no_more_placed(line)
