@@ -1,0 +1,77 @@
+"""What a scheduler is told about a job, and what it makes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from airflow_provider_sparkgang.spark.job import Job
+from airflow_provider_sparkgang.values.findings import Finding
+from airflow_provider_sparkgang.values.resources import Manifest, Resources, add, pod_resources, times
+
+
+@dataclass(frozen=True)
+class Brief:
+    """The options and whatever the job's conf said about its gang, merged and checked."""
+
+    #: The job without those settings.
+    job: Job
+    #: For the same scheduler's ``build``.
+    settings: Any
+    #: How many executors a hand-written gang reserves.
+    executors: int | None = None
+    warnings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The pods that the gang must hold."""
+
+    token: str
+    application_id: str
+    namespace: str
+    #: By role. After preflight their specs are the ones that the API server would store.
+    pods: Mapping[str, Manifest]
+    #: By role, how Spark arrives at the memory.
+    terms: Mapping[str, str]
+    executors: int
+    labels: Mapping[str, str]
+    #: How often this try has had to queue again.
+    attempt: int
+
+    def size(self, role: str) -> Resources:
+        return {name: amount for name, amount in pod_resources(self.pods[role]["spec"]).items() if amount}
+
+    @property
+    def total(self) -> Resources:
+        total = add(self.size("driver"), times(self.executors, self.size("executor")))
+        return {name: amount for name, amount in total.items() if amount}
+
+
+@dataclass(frozen=True)
+class Placeholders:
+    """Equal pods that the scheduler creates to keep room for the real ones."""
+
+    label: str
+    count: int
+    pod: Manifest
+    #: The role whose pods take their place.
+    role: str | None
+    #: A pattern in a refusal of this pod, and the remedy for it.
+    remedies: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Gang:
+    queue: str | None
+    total: Resources
+    #: Labels and annotations go through Spark's conf, so that either submitter and the executors get them.
+    conf: Mapping[str, str]
+    #: JSON for the same scheduler's ``signs``. It is stored with the trigger, so it holds no secret.
+    details: Mapping[str, Any]
+    #: Created before the driver, and owned by it afterwards.
+    group: Manifest | None = None
+    placeholders: tuple[Placeholders, ...] = ()
+    #: Text of a refusal that only means that ``group`` does not exist yet, and the annotation that causes it.
+    premature: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,309 @@
+"""What placeholders and YuniKorn's Events say.
+
+A running driver proves no gang: YuniKorn drops one without failing the job, even with Hard. And a Warning
+proves no fault: healthy jobs get ``PlaceholderTimeOut`` too.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from airflow_provider_sparkgang.kube.kinds import Kind
+from airflow_provider_sparkgang.schedulers.evidence import (
+    PICKUP_SECONDS,
+    Reading,
+    Sign,
+    Snapshot,
+    Subject,
+    cpu_and_memory,
+    holders,
+)
+from airflow_provider_sparkgang.schedulers.gang import Placeholders
+from airflow_provider_sparkgang.schedulers.yunikorn import placeholders as placeholder_pods
+from airflow_provider_sparkgang.schedulers.yunikorn import vocabulary
+from airflow_provider_sparkgang.values import pods
+from airflow_provider_sparkgang.values.findings import Finding, error, warning
+from airflow_provider_sparkgang.values.resources import (
+    Manifest,
+    Resources,
+    add,
+    describe,
+    format_quantity,
+    largest,
+    pod_resources,
+    times,
+)
+
+GROUP: Kind | None = None
+
+_LOST_SECONDS = 10
+#: The Event with the whole reason follows the driver's status by a moment.
+_EVENT_SECONDS = 3
+#: Since 1.6, and in 1.3.
+_TIMED_OUT = ("PlaceholderTimeOut", "Placeholder timed out")
+_AMOUNTS = re.compile(r"map\[([^\]]*)\]")
+
+
+def recognise(subject: Subject, driver: Manifest) -> Subject:
+    groups = vocabulary.summary(vocabulary.task_groups(driver))
+    own = pods.annotations(driver).get(vocabulary.GROUP_NAME, "")
+    # With duplicate names, YuniKorn counts only the last.
+    others = {group["name"]: group["count"] for group in groups if group["name"] != own}
+    executor = next((name for name in others if "exec" in name), next(iter(others), ""))
+    return replace(
+        subject,
+        queue=vocabulary.asked_queue(driver),
+        executors=others.get(executor, subject.executors),
+        total=add(*(times(group["count"], group["size"]) for group in groups)),
+        details={
+            **subject.details,
+            "application": vocabulary.application_id(driver),
+            "groups": groups,
+            "roles": {"driver": own, "executor": executor},
+            "hard": "gangSchedulingStyle=Hard"
+            in pods.annotations(driver).get(vocabulary.POLICY, "").split(" "),
+        },
+    )
+
+
+def placeholders(subject: Subject, driver: Manifest) -> Sequence[Placeholders]:
+    return placeholder_pods.of(driver, subject.details["roles"], subject.details.get("version"))
+
+
+def read(subject: Subject, snapshot: Snapshot, seen: Mapping[str, float], waited: str) -> Reading:
+    driver = snapshot.driver
+    assert driver is not None
+    said = {event.get("action") or event["reason"]: event["message"] for event in snapshot.events_of(driver)}
+    held = [pod for pod in snapshot.members if vocabulary.is_placeholder(pod) and pods.is_live(pod)]
+    expected = sum(group["count"] for group in subject.details["groups"])
+    placed = sum(map(pods.is_bound, held))
+    reserved = "reserved" in seen or "GangReservationComplete" in said or 0 < expected <= placed
+    noticed = bool("noticed" in seen or held or said or pods.condition(driver, "PodScheduled"))
+    given_up = "GangSchedulingFailed" in said or (
+        not subject.details["hard"] and not reserved and any(each in said for each in _TIMED_OUT)
+    )
+    signs = [
+        *_ended(subject, driver, said, waited),
+        *_dropped(subject, driver, said),
+        *_strays(subject, snapshot),
+    ]
+    signs += _cautions(subject, snapshot, said, given_up=given_up)
+    if expected and not (
+        pods.is_bound(driver) or given_up or (signs and signs[0].finding.severity == "error")
+    ):
+        # The driver's own placeholder goes just before the driver is bound.
+        signs += _missing(subject, driver, len(held), expected - reserved, noticed=noticed)
+    waiting, remedy = _wait(subject, snapshot, held, expected, reserved=reserved or given_up)
+    return Reading(
+        signs,
+        waiting if len(held) >= expected or reserved or given_up or not waited else "",
+        remedy,
+        admitted=reserved,
+        remember=[name for name, holds in (("reserved", reserved), ("noticed", noticed)) if holds],
+        probe_placeholders=not reserved and len(held) < expected,
+    )
+
+
+def why_unplaced(snapshot: Snapshot, pod: Manifest) -> str:
+    notes = [each["message"] for each in snapshot.events_of(pod) if each["reason"] == "Informational"]
+    refusals = [note for note in notes if note.startswith("Unschedulable request")]
+    if refusals:
+        return f"no node fits ({refusals[-1].partition(': ')[2].strip('; ')})"
+    if pods.condition(pod, "PodScheduled").get("reason") == "Unschedulable":
+        return "no node has room"
+    if notes and (
+        match := re.search(r"(?:fit in (queue) '(.*)'|exceeds the available (user quota)) \(", notes[-1])
+    ):
+        amounts = [describe(cpu_and_memory(each) or each) for each in _amounts(notes[-1])]
+        sizes = f" (a pod needs {amounts[0]}; {amounts[1]} is free)" if len(amounts) == 2 else ""
+        return f"{f'queue {match[2]}' if match[1] else 'the user quota'} is full{sizes}"
+    return ""
+
+
+def _amounts(message: str) -> list[Resources]:
+    """The core prints resources as Go maps."""
+    pairs = [re.findall(r"(\S+):(-?\d+)", each) for each in _AMOUNTS.findall(message)]
+    return [vocabulary.from_core({name: max(0, int(amount)) for name, amount in each}) for each in pairs]
+
+
+def _ended(subject: Subject, driver: Manifest, said: dict[str, str], waited: str) -> Iterator[Sign]:
+    status = driver.get("status") or {}
+    if status.get("reason") == "ResourceReservationTimeout":
+        expected = sum(group["count"] for group in subject.details["groups"])
+        finding = error(
+            "GangTimeout",
+            f"YuniKorn's placeholder timeout passed before all {expected} placeholders were placed."
+            + (waited and f"\nLast seen: {waited}"),
+            "raise placeholder_timeout, lower min_executors, or make room in the queue and the cluster.",
+        )
+        yield Sign("timeout", finding, requeue=True)
+    elif status.get("reason") == "ApplicationRejected":
+        # The pod's own message is cut at its first colon.
+        full = said.get("ApplicationFailed", "").partition("ApplicationRejected: ")[2]
+        finding = _rejection(subject, full or status.get("message", "").strip())
+        yield Sign("rejected", finding, grace=0 if full else _EVENT_SECONDS)
+
+
+def _rejection(subject: Subject, reason: str) -> Finding:
+    if match := re.match(r"queue (\S+) cannot fit application", reason):
+        need, limit = [*_amounts(reason), {}, {}][:2]
+        return error(
+            "QuotaTooSmall",
+            f"the gang needs {describe(cpu_and_memory(need) or subject.total)}, but YuniKorn's queue "
+            f"{match[1]} "
+            f"allows {describe(limit) if limit else 'less'}.\n{reason}",
+            "raise the queue's max, or lower min_executors or the size of the pods.",
+        )
+    fair = "cannot run application" in reason
+    return error(
+        "QueueInvalid",
+        f"YuniKorn rejected the application{f' for queue {subject.queue}' if subject.queue else ''}.\n"
+        f"{reason}",
+        "gangs need a queue with application.sort.policy fifo."
+        if fair
+        else "name a leaf queue that exists and admits this user, in YuniKorn(queue=).",
+    )
+
+
+def _dropped(subject: Subject, driver: Manifest, said: dict[str, str]) -> Iterator[Sign]:
+    if "PlaceholderCreateFailed" in said:
+        finding = error(
+            "GangLost",
+            f"the API server refused a placeholder, so YuniKorn dropped the gang ({describe(subject.total)}) "
+            "and would run the driver alone. Only YuniKorn's own log has the refusal.",
+            "look at the namespace's ResourceQuota: placeholders and the driver are charged to it together.",
+        )
+        yield Sign("refused", finding)
+    if "TaskGroupsError" in said:
+        message = (
+            "YuniKorn cannot read the task groups, and would run the job without a gang.\n"
+            f"{said['TaskGroupsError'][:400]}"
+        )
+        yield Sign(
+            "unreadable",
+            error("GangLost", message, "give each group a name, minResource and a minMember above 0."),
+        )
+
+
+def _strays(subject: Subject, snapshot: Snapshot) -> Iterator[Sign]:
+    def mismatch(
+        message: str, remedy: str = "find the admission webhook that changes it, and exempt Spark's pods."
+    ) -> Sign:
+        return Sign("stray", error("GangMismatch", message, remedy))
+
+    driver, roles = snapshot.driver or {}, subject.details["roles"]
+    placed, asked = snapshot.survey.get("placed"), vocabulary.asked_queue(driver)
+    if subject.queue and placed and not vocabulary.is_same_queue(subject.queue, placed):
+        yield mismatch(
+            f"YuniKorn placed the application in queue {placed}, not in {subject.queue}.",
+            "name a leaf queue that exists and admits this user; YuniKorn needs the placement rule "
+            "'provided'.",
+        )
+    if not subject.token:
+        return
+    if subject.queue and asked != subject.queue:
+        yield mismatch(f"the stored driver asks for queue {asked or '(none)'}, not for {subject.queue}.")
+    if vocabulary.summary(vocabulary.task_groups(driver)) != subject.details["groups"]:
+        yield mismatch(
+            f"the annotation {vocabulary.TASK_GROUPS} was removed or changed on the stored driver."
+        )
+    for pod in [driver, *(snapshot.executors if subject.executors else ())]:
+        expected, actual = roles[pods.role(pod)], pods.annotations(pod).get(vocabulary.GROUP_NAME)
+        if actual != expected:
+            yield mismatch(
+                f"{pods.role(pod)} {pods.name(pod)} is in task group {actual or '(none)'}, not in {expected}."
+            )
+            return
+
+
+def _cautions(
+    subject: Subject, snapshot: Snapshot, said: dict[str, str], *, given_up: bool
+) -> Iterator[Sign]:
+    for pod in [snapshot.driver or {}, *snapshot.executors[:1]]:
+        name = pods.annotations(pod).get(vocabulary.GROUP_NAME)
+        sizes = [group["size"] for group in subject.details["groups"] if group["name"] == name]
+        reserved = largest(*sizes)
+        for resource, amount in pod_resources(pod["spec"]).items() if sizes else ():
+            if amount > reserved.get(resource, 0):
+                message = (
+                    f"{name} reserves {format_quantity(resource, reserved.get(resource, 0))} of {resource} "
+                    "but each "
+                    f"{pods.role(pod)} requests {format_quantity(resource, amount)}, so YuniKorn cancels its "
+                    "placeholders."
+                )
+                yield Sign(
+                    "undersized", warning("PlaceholdersTooSmall", message, "raise the group's minResource.")
+                )
+                return
+    if given_up:
+        message = "the placeholder timeout passed and the style is Soft, so the job goes on without its gang."
+        yield Sign("soft", warning("GangGivenUp", message, 'use style="Hard" to wait for the whole gang.'))
+    elif any(each in said for each in _TIMED_OUT) and pods.is_bound(snapshot.driver or {}):
+        message = (
+            "YuniKorn released placeholders that no executor had used; later executors compete for room."
+        )
+        yield Sign(
+            "expired",
+            warning("ReservationExpired", message, "raise placeholder_timeout if the driver starts slowly."),
+        )
+
+
+def _missing(
+    subject: Subject, driver: Manifest, held: int, expected: int, *, noticed: bool
+) -> Iterator[Sign]:
+    if not noticed:
+        finding = error(
+            "SchedulerUnavailable",
+            f"no YuniKorn scheduler has picked up this pod: {subject.driver} has no placeholder and "
+            "no Event.",
+            "check that YuniKorn is installed and runs.",
+        )
+        yield Sign("pickup", finding, grace=PICKUP_SECONDS, since=pods.created_at(driver))
+    elif held < expected:
+        finding = error(
+            "GangLost",
+            f"only {held} of {expected} placeholders are left, and YuniKorn does not make them again.",
+            "find what deletes or preempts placeholder pods: a node drain, or a queue below its guarantee.",
+        )
+        # The count is in the key, so that a large gang that is still being created restarts the clock.
+        yield Sign(f"lost-{held}", finding, grace=_LOST_SECONDS, requeue=True)
+
+
+def _wait(
+    subject: Subject, snapshot: Snapshot, held: list[Manifest], expected: int, *, reserved: bool
+) -> tuple[str, str]:
+    remedy = "raise queue_timeout, or make the gang smaller with min_executors."
+    if reserved or not expected:
+        reason = why_unplaced(snapshot, snapshot.driver or {})
+        return "waiting for YuniKorn to place the driver" + (reason and f": {reason}"), remedy
+    if not held:
+        return f"waiting for YuniKorn to create {expected} placeholders", remedy
+    unplaced = [pod for pod in held if not pods.is_bound(pod)]
+    line = f"{len(held) - len(unplaced)} of {expected} placeholders placed"
+    if not unplaced:
+        return line, remedy
+    pod, reason = next(
+        ((pod, why) for pod in unplaced if (why := why_unplaced(snapshot, pod))), (unplaced[0], "")
+    )
+    group = pods.annotations(pod).get(vocabulary.GROUP_NAME)
+    alike = sum(pods.annotations(each).get(vocabulary.GROUP_NAME) == group for each in unplaced)
+    if reason.startswith("no node"):
+        size = describe(pod_resources(pod["spec"]))
+        grows = "An autoscaler sees these placeholders and may add nodes"
+        return (
+            f"{line}; {alike} of {group} ({size} each) found no node: {reason}. {grows}",
+            "add nodes that fit, or make the pods smaller.",
+        )
+    queue = snapshot.survey.get("placed") or subject.queue
+    if not (reason or snapshot.survey):
+        return line, remedy
+    reason = reason or snapshot.survey.get("full", "")
+    own = subject.details.get("application", subject.application_id)
+    others = [(each["who"], each["size"]) for each in snapshot.survey.get("holders", ()) if each["id"] != own]
+    line += (
+        f"; waiting for {f'queue {queue}' if queue else 'its queue'}: the gang needs "
+        f"{describe(subject.total)}"
+    )
+    return line + (reason and f"; {reason}") + (f"; held by {holders(others)}" if others else ""), remedy
