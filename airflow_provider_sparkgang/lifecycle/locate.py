@@ -1,0 +1,89 @@
+"""Finds an application, ours or not, by what a user knows of it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from airflow_provider_sparkgang import schedulers
+from airflow_provider_sparkgang.kube import kinds
+from airflow_provider_sparkgang.kube.api import Api
+from airflow_provider_sparkgang.kube.errors import Refused
+from airflow_provider_sparkgang.lifecycle import cleanup
+from airflow_provider_sparkgang.lifecycle.plan import subject_of
+from airflow_provider_sparkgang.lifecycle.ticket import Ticket
+from airflow_provider_sparkgang.lifecycle.watch.secrets import read_conf
+from airflow_provider_sparkgang.schedulers.evidence import Subject
+from airflow_provider_sparkgang.schedulers.handwritten import word
+from airflow_provider_sparkgang.spark.sizing import initial_executors
+from airflow_provider_sparkgang.values import pods
+from airflow_provider_sparkgang.values.findings import Failure, error
+from airflow_provider_sparkgang.values.resources import Manifest
+
+_NAME_LABELS = (pods.APPLICATION_LABEL, "sparkoperator.k8s.io/app-name", "spark.operator/spark-app-name")
+_NAME = re.compile(r"[A-Za-z0-9]([\w.-]{0,251}[A-Za-z0-9])?", re.ASCII)
+
+
+def ticket_for(application: object, namespace: str | None, **options: object) -> Ticket:
+    """For an application that others submit. ``options`` are what is known of its scheduler."""
+    name, namespace = word(application) or "", (namespace or "default").lower()
+    # Both go into selectors and URLs.
+    if not _NAME.fullmatch(name):
+        message = f"{name[:80]!r} is not an application id, a driver pod's name or a SparkApplication's name."
+        raise Failure(error("InvalidJob", message, "give one of those, such as spark-0123abcd."))
+    if not _NAME.fullmatch(namespace):
+        raise Failure(error("InvalidJob", f"no namespace can be called {namespace[:80]!r}.", "correct it."))
+    hints = {
+        key: value
+        for each in schedulers.names()
+        for key, value in schedulers.find(each).planning.hints(options).items()
+    }
+    return Ticket(namespace, time.time(), startup_timeout=600, wanted=name, hints=hints)
+
+
+async def find_driver(api: Api, namespace: str, name: str) -> Manifest | None:
+    for spelling in dict.fromkeys((name, name.lower())):
+        if (pod := await api.get(kinds.POD, namespace, spelling)) and pods.role(pod) == "driver":
+            return pod
+        for label in _NAME_LABELS if len(name) <= 63 else ():
+            if found := await cleanup.drivers(api, namespace, f"{label}={spelling}"):
+                return max(found, key=pods.created_at)
+    return None
+
+
+async def located(api: Api, ticket: Ticket) -> Ticket:
+    """The ticket with the application that it wants as its subject, if that has a driver by now."""
+    if (
+        ticket.subject
+        or not ticket.wanted
+        or not (driver := await find_driver(api, ticket.namespace, ticket.wanted))
+    ):
+        return ticket
+    if ours := subject_of(driver):
+        return replace(ticket, subject=ours)
+    executors = 1
+    with suppress(Refused, Failure):
+        if conf := await read_conf(api, driver):
+            executors = max(initial_executors(conf), 1)
+    return replace(ticket, subject=recognise(driver, executors, ticket.hints))
+
+
+def recognise(driver: Manifest, executors: int, hints: Mapping[str, Any]) -> Subject:
+    """A job that others submitted, as its driver describes it."""
+    scheduler = driver["spec"].get("schedulerName")
+    subject = Subject(
+        namespace=driver["metadata"]["namespace"],
+        application_id=pods.labels(driver).get(pods.APPLICATION_LABEL, pods.name(driver)),
+        driver=pods.name(driver),
+        driver_uid=pods.uid(driver),
+        scheduler=scheduler if scheduler in schedulers.names() else None,
+        queue=None,
+        executors=executors,
+        total={},
+        details=hints,
+    )
+    return schedulers.find(scheduler).signs.recognise(subject, driver) if subject.scheduler else subject

@@ -1,0 +1,108 @@
+"""The real ``spark-submit``, for jobs that need its JVM. It ends as soon as the driver exists."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import re
+import shutil
+import signal
+import sysconfig
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from airflow_provider_sparkgang.kube.access import Credentials
+from airflow_provider_sparkgang.kube.errors import Refused
+from airflow_provider_sparkgang.spark.command_line import submit_command
+from airflow_provider_sparkgang.spark.job import K8S, Job
+from airflow_provider_sparkgang.spark.log_tail import last_exception
+from airflow_provider_sparkgang.values.findings import Failure, error
+from airflow_provider_sparkgang.values.phrases import duration
+
+_STATUS = re.compile(
+    r"Received status: Status\(apiVersion=v1, code=(4\d\d),.*?kind=Status, message=(.*?), metadata=ListMeta",
+    re.DOTALL,
+)
+
+
+def find(binary: str | None, why: str) -> str:
+    folders = [os.environ.get("PATH", ""), sysconfig.get_path("scripts")]
+    if home := os.environ.get("SPARK_HOME"):
+        folders.insert(0, f"{home}/bin")
+    if program := shutil.which(binary or "spark-submit", path=os.pathsep.join(folders)):
+        return program
+    raise Failure(
+        error(
+            "InvalidJob",
+            f"the job needs {binary or 'spark-submit'}, which is not on this machine's PATH: {why}.",
+            "install Spark and Java on the worker, or set spark_binary, or do without that setting.",
+        )
+    )
+
+
+async def run(program: str, job: Job, driver: str, credentials: Credentials, timeout: float) -> str:
+    """Returns the program's output, which may hold secrets."""
+    job = job.with_conf({f"{K8S}driver.pod.name": driver}, without=[f"{K8S}context"])
+    with tempfile.TemporaryDirectory(prefix="sparkgang-") as name:
+        folder = Path(name)
+        process = await asyncio.create_subprocess_exec(
+            program,
+            *submit_command(job, folder, master=credentials.server),
+            env=_environment(folder, credentials),
+            cwd=job.base,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
+        )
+        try:
+            output = (await asyncio.wait_for(process.communicate(), timeout))[0].decode(errors="replace")
+        except TimeoutError:
+            message = f"spark-submit had not created the driver after {duration(timeout)}."
+            raise Failure(
+                error("DriverStartFailed", message, "raise startup_timeout if it uploads large files.")
+            ) from None
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+    if not process.returncode:
+        return output
+    if status := _STATUS.search(output):
+        raise Refused(int(status[1]), status[2])
+    lines = output.splitlines()
+    cause = last_exception(lines) or "\n".join(lines[-5:])
+    message = f"spark-submit exited with code {process.returncode}.\n{cause}"
+    raise Failure(error("DriverStartFailed", message, "correct what it names; it ran on the worker."))
+
+
+def _environment(folder: Path, credentials: Credentials) -> dict[str, str]:
+    """Give the JVM the credentials that we use, so that it cannot reach another cluster than we watch."""
+    verify = credentials.tls.check_hostname
+    cluster = {
+        "server": credentials.server,
+        "certificate-authority": credentials.ca_file if verify else None,
+        "insecure-skip-tls-verify": not verify,
+        "proxy-url": credentials.proxy,
+    }
+    scheme, _, token = (credentials.authorization or "").partition(" ")
+    user = {
+        "token": token if scheme.lower() == "bearer" else None,
+        "client-certificate": credentials.cert_file,
+        "client-key": credentials.key_file,
+    }
+    kubeconfig = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "job",
+        "clusters": [{"name": "job", "cluster": {key: value for key, value in cluster.items() if value}}],
+        "users": [{"name": "job", "user": {key: value for key, value in user.items() if value}}],
+        "contexts": [{"name": "job", "context": {"cluster": "job", "user": "job"}}],
+    }
+    (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
+    # pyspark's launcher looks for its home with the first Python on the PATH.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    return {**os.environ, "PATH": path, "KUBECONFIG": str(folder / "kubeconfig")}

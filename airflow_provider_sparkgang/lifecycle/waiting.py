@@ -1,0 +1,119 @@
+"""One wait, of whichever kind the ticket names. It always ends in a signal."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from airflow_provider_sparkgang.kube.api import Api
+from airflow_provider_sparkgang.kube.errors import Refused, Unreachable
+from airflow_provider_sparkgang.lifecycle import cleanup, gate, locate
+from airflow_provider_sparkgang.lifecycle.report import Report
+from airflow_provider_sparkgang.lifecycle.ticket import Signal, Ticket
+from airflow_provider_sparkgang.lifecycle.watch.verdict import queue_timeout
+from airflow_provider_sparkgang.lifecycle.watch.watcher import Watcher
+from airflow_provider_sparkgang.values.findings import Failure, Finding
+
+_LOOK_EVERY = 3
+
+
+class _Story:
+    """Says each change once, and keeps the last of them."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self.lines: deque[str] = deque(maxlen=5)
+        self._noted: set[str] = set()
+
+    def say(self, line: str) -> None:
+        if line and (not self.lines or line != self.lines[-1]):
+            self.lines.append(line)
+            self._report.say(line)
+
+    def note(self, finding: Finding) -> None:
+        if finding.code not in self._noted:
+            self._noted.add(finding.code)
+            self._report.note(finding)
+
+    def fold(self, title: str, body: str) -> None:
+        self._report.fold(title, body)
+
+    def driver_log(self, lines: Sequence[str]) -> None:
+        self._report.driver_log(lines)
+
+
+async def wait(api: Api, ticket: Ticket, report: Report) -> Signal:
+    story = _Story(report)
+    try:
+        async with asyncio.timeout(_until(ticket.deadline)):
+            if ticket.wanted and not ticket.subject:
+                ticket = await _find(api, ticket, story)
+            signal = await (_watch(api, ticket, story) if ticket.subject else _queue(api, ticket, story))
+    except TimeoutError:
+        signal = Signal("timeout", ticket)
+    except Refused as refusal:
+        signal = Signal("failed", ticket, refusal.finding())
+    except Failure as failure:
+        signal = Signal("failed", ticket, failure.errors[0])
+    return replace(signal, story=tuple(story.lines))
+
+
+def _until(deadline: float | None) -> float | None:
+    return None if deadline is None else deadline - time.time()
+
+
+async def _find(api: Api, ticket: Ticket, story: _Story) -> Ticket:
+    while True:
+        with suppress(Unreachable):
+            if (ticket := await locate.located(api, ticket)).subject:
+                return ticket
+        story.say(f"waiting for {ticket.wanted} to get a driver in namespace {ticket.namespace}")
+        await asyncio.sleep(_LOOK_EVERY)
+
+
+async def _queue(api: Api, ticket: Ticket, story: _Story) -> Signal:
+    assert ticket.owner
+    try:
+        async with asyncio.timeout(_until(ticket.queue_deadline)):
+            if ticket.not_before:
+                await asyncio.sleep(ticket.not_before - time.time())
+            else:
+                await gate.wait(api, ticket.namespace, ticket.owner, story.say)
+    except TimeoutError:
+        pass
+    if ticket.queue_deadline is None or time.time() < ticket.queue_deadline - 0.05:
+        return Signal("turn", ticket)
+    waiting = story.lines[-1] if story.lines else ticket.reason
+    remedy = "raise the quota or queue_timeout, or make the gang smaller with min_executors."
+    return Signal("failed", ticket, queue_timeout(time.time() - ticket.began, waiting, remedy))
+
+
+async def _watch(api: Api, ticket: Ticket, story: _Story) -> Signal:
+    subject = ticket.subject
+    assert subject
+    verdict = await Watcher(api, ticket, story).run()
+    moments = {
+        name: at for name, at in verdict.memory.seen.items() if name in ("bound", "started", "whole", "ended")
+    }
+    if ticket.owner and subject.token and verdict.failure:
+        # A doomed gang should not hold its room until a worker is free.
+        with suppress(Refused, Unreachable):
+            await cleanup.release(api, ticket.namespace, subject.token, owner=ticket.owner, keep=True)
+    if verdict.failure is None:
+        return Signal("succeeded", ticket, moments=moments)
+    if not (verdict.requeue and ticket.owner and subject.details.get("requeue")):
+        return Signal("failed", ticket, verdict.failure, moments=moments)
+    reason = verdict.memory.waited or verdict.failure.message
+    story.say(f"Withdrew the gang, and will queue again: {verdict.failure.message}")
+    # Two gangs that blocked each other must not return together.
+    pause = random.uniform(1, min(5 * 2**ticket.attempt, 60))
+    ticket = replace(
+        ticket, subject=None, attempt=ticket.attempt + 1, not_before=time.time() + pause, reason=reason
+    )
+    signal = await _queue(api, ticket, _Story(story))
+    return replace(signal, kind="requeue") if signal.kind == "turn" else signal

@@ -1,0 +1,177 @@
+"""Watches one job until it reaches its goal or fails, and tells what it sees."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any
+
+from airflow_provider_sparkgang.kube import kinds, logs
+from airflow_provider_sparkgang.kube.api import Api
+from airflow_provider_sparkgang.kube.errors import Refused, Unreachable
+from airflow_provider_sparkgang.lifecycle import gate
+from airflow_provider_sparkgang.lifecycle.report import Report
+from airflow_provider_sparkgang.lifecycle.ticket import Ticket
+from airflow_provider_sparkgang.lifecycle.watch import feeds
+from airflow_provider_sparkgang.lifecycle.watch.examination import Examination
+from airflow_provider_sparkgang.lifecycle.watch.verdict import Verdict
+from airflow_provider_sparkgang.values import marks, pods
+from airflow_provider_sparkgang.values.resources import Manifest
+
+#: The pods of a large gang change many times a second, and each verdict reads them all.
+_SETTLE_SECONDS = 0.1
+_FIRST_PROBE_SECONDS = 3
+_PROBE_SECONDS = 7
+_SAVE_CURSOR_SECONDS = 30
+
+
+class Watcher:
+    def __init__(self, api: Api, ticket: Ticket, report: Report) -> None:
+        assert ticket.subject
+        self._api, self._ticket, self._subject, self._report = api, ticket, ticket.subject, report
+        self._exam = Examination(api, ticket, report)
+        self._news = asyncio.Event()
+        self._helpers: dict[str, asyncio.Task[None]] = {}
+        self._saved: dict[str, str] = {}
+
+    async def run(self) -> Verdict:
+        exam = self._exam
+        optional = [kinds.EVENT, *filter(None, [exam.group_kind])]
+        async with feeds.of(self._api, self._ticket.namespace, kinds.POD, optional=optional) as feed:
+            for task in feed.tasks.values():
+                task.add_done_callback(self._wake)
+            try:
+                with feed.store.listening(exam.tracker.keys, self._changed):
+                    verdict = await self._until_goal(feed)
+            finally:
+                for task in feed.tasks.values():
+                    task.remove_done_callback(self._wake)
+                for helper in self._helpers.values():
+                    helper.cancel()
+                await asyncio.gather(*self._helpers.values(), return_exceptions=True)
+        return await self._conclude(verdict)
+
+    def _wake(self, _: object = None) -> None:
+        self._news.set()
+
+    def _changed(self, obj: Manifest) -> None:
+        self._exam.tracker.see(obj)
+        # Once the gang is whole, its executors are Spark's business.
+        if "whole" not in self._exam.memory.seen or pods.role(obj) != "executor":
+            self._wake()
+
+    async def _until_goal(self, feed: feeds.Feed) -> Verdict:
+        exam = self._exam
+        while True:
+            self._news.clear()
+            feed.check()
+            verdict = exam.judge(feed.store, group_visible=not exam.group_kind or feed.sees(exam.group_kind))
+            if verdict.failure:
+                # The shared watch may be behind, or not have caught up with a job that is new.
+                try:
+                    verdict = await exam.afresh()
+                except Unreachable:
+                    continue
+                if not verdict.failure:
+                    verdict = replace(verdict, due=min(verdict.due, time.time() + 2))
+            for finding in verdict.warnings:
+                self._report.note(finding)
+            if verdict.failure or verdict.state == "succeeded":
+                return verdict
+            self._report.say(verdict.reason)
+            await self._act_on(verdict, feed)
+            if exam.has_reached_goal(verdict):
+                return verdict
+            with suppress(TimeoutError):
+                async with asyncio.timeout(
+                    None if verdict.due == math.inf else verdict.due - time.time() + 0.01
+                ):
+                    await self._news.wait()
+            if verdict.state != "running":
+                await asyncio.sleep(_SETTLE_SECONDS)
+
+    async def _act_on(self, verdict: Verdict, feed: feeds.Feed) -> None:
+        exam, ticket = self._exam, self._ticket
+        seen = verdict.memory.seen
+        if verdict.state != "running":
+            self._start("probes", lambda: self._probe(feed))
+        if ticket.get_logs and "started" in seen and "log" not in self._helpers:
+            driver = exam.tracker.driver or {}
+            exam.log.cursor = (
+                logs.Cursor(*(marks.read(driver, marks.LOG_CURSOR) or ())) if ticket.owner else logs.Cursor()
+            )
+            self._start("log", exam.log.follow)
+            self._start("cursor", self._save_cursor)
+        lasting = {name: round(at, 1) for name, at in seen.items() if name in ("whole", "refused")}
+        if lasting != (marks.read(exam.tracker.driver or {}, marks.SEEN) or {}):
+            await self._save(marks.SEEN, lasting)
+        if verdict.state == "running" and ticket.gated and ticket.owner:
+            self._start("gate", lambda: self._leave_gate(ticket.owner or ""))
+
+    def _start(self, name: str, helper: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        if name not in self._helpers:
+            self._helpers[name] = asyncio.create_task(helper())
+
+    async def _leave_gate(self, owner: str) -> None:
+        with suppress(Refused, Unreachable):  # anyone drops the grant of a whole gang
+            await gate.leave(self._api, self._ticket.namespace, owner)
+
+    async def _probe(self, feed: feeds.Feed) -> None:
+        exam, began = self._exam, time.monotonic()
+        await asyncio.sleep(
+            0
+            if "refused" in exam.memory.seen
+            else min(_FIRST_PROBE_SECONDS, self._ticket.startup_timeout / 2)
+        )
+        while "whole" not in exam.memory.seen:
+            with suppress(Refused, Unreachable):
+                before = exam.probed
+                await exam.probe(feed.store, feed.remember)
+                if exam.probed != before:
+                    self._wake()
+            # A job that has waited long in its queue gains little from being asked about often.
+            queued = "bound" not in exam.memory.seen and time.monotonic() - began > 60
+            await asyncio.sleep(_PROBE_SECONDS * (4 if queued else 1) * random.uniform(0.8, 1))
+
+    async def _save_cursor(self) -> None:
+        try:
+            while True:
+                await asyncio.sleep(_SAVE_CURSOR_SECONDS * random.uniform(0.75, 1.25))
+                await self._save_position()
+        finally:
+            # A triggerer that is being stopped leaves the exact place to the next one.
+            if not self._exam.tracker.is_decided:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._save_position(), 2)
+
+    async def _save_position(self) -> None:
+        cursor = self._exam.log.cursor
+        if cursor.second:
+            await self._save(marks.LOG_CURSOR, [cursor.second, cursor.lines])
+
+    async def _save(self, key: str, value: object) -> None:
+        """For whichever watch comes after this one. A sensor writes nothing."""
+        text, subject = marks.write(value), self._subject
+        if self._ticket.owner and self._saved.get(key) != text:
+            with suppress(Refused, Unreachable):
+                metadata = {"uid": subject.driver_uid, "annotations": {key: text}}
+                await self._api.patch(kinds.POD, subject.namespace, subject.driver, {"metadata": metadata})
+                self._saved[key] = text
+
+    async def _conclude(self, verdict: Verdict) -> Verdict:
+        exam, driver = self._exam, self._exam.tracker.driver
+        if self._ticket.get_logs and driver and pods.has_started(driver):
+            if "log" not in self._helpers and self._ticket.owner:
+                exam.log.cursor = logs.Cursor(*(marks.read(driver, marks.LOG_CURSOR) or ()))
+            await exam.log.drain()
+        if verdict.failure and driver and not pods.has_ended(driver):
+            # Another copy of this trigger would take the deletion that follows for a lost driver.
+            await self._save(marks.VERDICT, {"finding": asdict(verdict.failure), "requeue": verdict.requeue})
+        if verdict.state == "succeeded":
+            self._report.say(verdict.reason)
+        return verdict
