@@ -1,0 +1,1 @@
+"""The ``sparkgang`` command. It needs no Airflow, but for the demo."""

@@ -1,0 +1,68 @@
+"""Runs the async path for a synchronous caller.
+
+The event loop has a thread of its own. Airflow stops a task from signal handlers, which run in the main
+thread at any moment; there they would land in the middle of the loop, and could not wait for the clean-up.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import queue
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from airflow_provider_sparkgang.kube.access import Access
+from airflow_provider_sparkgang.kube.api import Api, connect
+from airflow_provider_sparkgang.version_compat import AirflowException
+
+Result = TypeVar("Result")
+
+
+class Bridge:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._errands: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._stop: Callable[[], None] = lambda: None
+
+    def call(self, work: Callable[[Api], Awaitable[Result]]) -> Result:
+        async def connected() -> Result:
+            async with connect(self._access) as api:
+                return await work(api)
+
+        loop = asyncio.new_event_loop()
+        task = loop.create_task(connected(), context=contextvars.copy_context())
+
+        def run() -> None:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(asyncio.wait([task]))
+            self._errands.put(None)
+
+        def stop() -> None:
+            with suppress(RuntimeError):  # it has ended by itself
+                # A second cancellation would break off the clean-up after the first.
+                loop.call_soon_threadsafe(lambda: task.cancelling() or task.cancel())
+            thread.join()
+
+        thread = threading.Thread(target=run, name="sparkgang", daemon=True)
+        self._errands = queue.SimpleQueue()
+        thread.start()
+        self._stop = stop
+        try:
+            while errand := self._errands.get():
+                errand()
+        finally:
+            stop()
+        if task.cancelled():
+            raise AirflowException("The task was told to stop, and has stopped its Spark job.")
+        return task.result()
+
+    def hand_back(self, errand: Callable[[], object]) -> None:
+        """From the loop: have the caller's thread do this. Only that thread may talk to Airflow."""
+        self._errands.put(errand)
+
+    def interrupt(self) -> None:
+        """Cancel the current call, and wait for it to clean up."""
+        self._stop()

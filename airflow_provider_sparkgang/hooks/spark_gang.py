@@ -1,0 +1,85 @@
+"""The steps of the operator, for ``@task`` code."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import get_current_context
+
+from airflow_provider_sparkgang.version_compat import BaseHook
+
+if TYPE_CHECKING:
+    from airflow_provider_sparkgang.hooks.session import Session
+
+#: How many jobs each try has submitted. A retry finds its predecessor's by that number.
+_submitted: Counter[str] = Counter()
+
+
+class SparkGangHook(BaseHook):
+    """``plan``, ``check`` and ``submit`` take the job's arguments of ``SparkGangSubmitOperator``.
+
+    :param kubernetes_conn_id: A connection of type ``kubernetes``. If the default one does not exist, the
+        pod's own service account is used, or else the default kubeconfig.
+    :param in_cluster: Use the pod's own service account.
+    :param config_file: Use this kubeconfig.
+    :param cluster_context: Use this context of the kubeconfig.
+    """
+
+    conn_name_attr = "kubernetes_conn_id"
+    default_conn_name = "kubernetes_default"
+
+    def __init__(
+        self,
+        kubernetes_conn_id: str | None = default_conn_name,
+        *,
+        in_cluster: bool | None = None,
+        config_file: str | None = None,
+        cluster_context: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.kubernetes_conn_id = kubernetes_conn_id
+        self.in_cluster = in_cluster
+        self.config_file = config_file
+        self.cluster_context = cluster_context
+
+    def plan(self, **job: Any) -> dict[str, Any]:
+        """Sizes and manifests, without asking the cluster. Raises for a job that is wrong."""
+        with self._session() as session:
+            return session.plan(job)
+
+    def check(self, **job: Any) -> dict[str, Any]:
+        """Preflight, which creates nothing. What is wrong is in ``findings``, and ``ok`` is then false."""
+        with self._session() as session:
+            return session.check(job)
+
+    def submit(self, **job: Any) -> dict[str, Any]:
+        """Run the job, and return what the operator would. This holds the worker while it waits."""
+        with self._session() as session:
+            key = str(session.context["ti"].id) if session.context else ""
+            _submitted[key] += 1
+            return session.submit(job, ordinal=_submitted[key])
+
+    def status(self, application: str, *, namespace: str | None = None) -> dict[str, Any]:
+        """The ``state`` of an application id, driver pod or SparkApplication, and the ``reason`` for it."""
+        with self._session() as session:
+            return session.status(application, namespace)
+
+    def kill(self, application: str, *, namespace: str | None = None) -> bool:
+        """Stop an application and release its gang. False if it was not running."""
+        with self._session() as session:
+            return session.kill(session.ticket_for(application, namespace))
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        # These bring in the HTTP client, which parsing a DAG must not.
+        from airflow_provider_sparkgang.hooks.outcome import public_errors
+        from airflow_provider_sparkgang.hooks.session import Session
+
+        context = None
+        with suppress(RuntimeError):
+            context = get_current_context()
+        with public_errors():
+            yield Session(self, context)

@@ -1,0 +1,144 @@
+"""What the operator does on a worker, the first time and after each deferral."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+import yaml
+
+from airflow_provider_sparkgang.hooks import outcome, surroundings
+from airflow_provider_sparkgang.hooks.session import Session, settle
+from airflow_provider_sparkgang.lifecycle import flow, outline
+from airflow_provider_sparkgang.lifecycle.order import Order
+from airflow_provider_sparkgang.lifecycle.plan import offline_plan
+from airflow_provider_sparkgang.lifecycle.ticket import Signal, Ticket
+from airflow_provider_sparkgang.links import APPLICATION_XCOM, _Link
+from airflow_provider_sparkgang.operators import settings
+from airflow_provider_sparkgang.triggers.spark_gang import SparkGangTrigger, backstop
+from airflow_provider_sparkgang.values.findings import Failure
+from airflow_provider_sparkgang.values.phrases import duration
+from airflow_provider_sparkgang.values.scalars import boolean
+
+_COMMAND_SECONDS = 30
+
+
+class Execution:
+    def __init__(self, task: Any, context: Mapping[str, Any]) -> None:
+        self._task, self._context = task, context
+
+    @cached_property
+    def _session(self) -> Session:
+        return Session(self._task, self._context)
+
+    def advance(self, event: dict[str, Any] | None) -> dict[str, Any]:
+        try:
+            signal = self._until_final(Signal.from_json(event) if event else None)
+            self._run_commands()
+            result = settle(signal)
+        except Failure as failure:
+            error = outcome.report_failure(failure, self._context, self._task.log)
+        else:
+            outcome.report_times(result, self._context)
+            times = ", ".join(
+                f"{duration(result[f'seconds_{part}'])} {part}" for part in ("queued", "starting", "running")
+            )
+            self._session.report.say(f"{result['application_id']}: {times}.")
+            return result
+        raise error
+
+    def abandon(self) -> None:
+        ti = self._context["ti"]
+        application = ti.xcom_pull(task_ids=ti.task_id, key=APPLICATION_XCOM, map_indexes=ti.map_index)
+        if application:
+            owner, session = surroundings.owner_of(self._context), self._session
+            ticket = Ticket(application["namespace"], time.time(), 0, task=owner.task, owner=owner.key)
+            session.report.say("The trigger ended without a verdict, so the job is stopped.")
+            session.bridge.call(lambda api: flow.abandon(api, ticket, session.report))
+            self._run_commands()
+
+    def interrupt(self) -> None:
+        if "_session" in vars(self):
+            self._session.bridge.interrupt()
+            self._run_commands()
+
+    def _until_final(self, signal: Signal | None) -> Signal:
+        session = self._session
+        if signal and signal.is_final:
+            session.bridge.call(lambda api: flow.finish(api, signal, session.report))
+            return signal
+        if signal:
+            waited = duration(time.time() - signal.ticket.began)
+            session.report.say(
+                "\n  ".join([f"Trying again after {waited}. The wait ended with:", *signal.story])
+                if signal.story
+                else f"Trying again after {waited}."
+            )
+        deferrable = boolean(self._task.deferrable, what="deferrable")
+        try:
+            job = settings.of(self._task, self._context)
+            with session.order(
+                job, surroundings.owner_of(self._context), self._deadline() if deferrable else None
+            ) as order:
+                self._show(order)
+                if not deferrable:
+                    return session.run(order, self._publish)
+                ticket = session.bridge.call(
+                    lambda api: flow.start(api, order, signal, session.report, custody="trigger")
+                )
+        except Exception:
+            if signal:  # the place in the line
+                session.bridge.call(lambda api: flow.abandon(api, signal.ticket, session.report))
+            raise
+        self._publish(ticket)
+        trigger = SparkGangTrigger(cluster=session.cluster.target.to_json(), ticket=ticket.to_json())
+        self._task.defer(trigger=trigger, method_name="execute_complete", timeout=backstop(ticket.deadline))
+        raise AssertionError("defer always raises")
+
+    def _deadline(self) -> float | None:
+        """Airflow does not enforce ``execution_timeout`` while a task is deferred."""
+        limit: timedelta | None = self._task.execution_timeout
+        began = self._context["ti"].start_date
+        return (began.timestamp() if began else time.time()) + limit.total_seconds() if limit else None
+
+    def _show(self, order: Order) -> None:
+        if boolean(self._task.verbose, what="verbose"):
+            manifests = order.redactor.manifest(offline_plan(order).manifests)
+            self._session.report.fold(
+                "Manifests, as planned", yaml.safe_dump_all(manifests, sort_keys=False, allow_unicode=True)
+            )
+
+    def _publish(self, ticket: Ticket) -> None:
+        ti, application = self._context["ti"], outline.identify(ticket)
+        ti.xcom_push(key=APPLICATION_XCOM, value=application)
+        # Airflow stores links only when a task's process ends.
+        for link in self._task.operator_extra_links if not self._task.deferrable else ():
+            if isinstance(link, _Link) and (url := link._url(application)):
+                ti.xcom_push(key=link.xcom_key, value=url)
+
+    def _run_commands(self) -> None:
+        commands = self._task.post_submit_commands or ()
+        for command in [commands] if isinstance(commands, str) else commands:
+            try:
+                done = subprocess.run(
+                    command,
+                    shell=True,
+                    capture_output=True,
+                    text=True,
+                    errors="replace",
+                    timeout=_COMMAND_SECONDS,
+                    check=False,
+                )
+            except subprocess.TimeoutExpired:
+                self._task.log.warning("A post-submit command was stopped after %s s.", _COMMAND_SECONDS)
+                continue
+            say = self._task.log.warning if done.returncode else self._task.log.info
+            say(
+                "A post-submit command ended with exit code %s. %s",
+                done.returncode,
+                (done.stdout + done.stderr).strip(),
+            )

@@ -1,0 +1,50 @@
+"""The arguments that ``SparkKubernetesOperator`` has from the pod operator, and what to write instead."""
+
+from __future__ import annotations
+
+from typing import Any
+
+_POD_FIELDS = (
+    "affinity annotations automount_service_account_token configmaps container_security_context dns_config "
+    "dnspolicy env_from host_aliases hostname hostnetwork init_containers labels node_selector "
+    "pod_runtime_info_envs ports priority_class_name runtime_class_name secrets security_context subdomain "
+    "termination_grace_period termination_message_policy tolerations volume_mounts volumes"
+)
+_INSTEAD = {
+    name: instead
+    for names, instead in {
+        _POD_FIELDS: "put it in the manifest, or in driver_pod_template and executor_pod_template",
+        "full_pod_spec pod_template_dict pod_template_file": "write driver_pod_template",
+        "arguments": "write application_args",
+        "cmds": "remove it; the image's entrypoint starts Spark",
+        "container_resources": "write driver_memory, executor_memory and executor_cores",
+        "image_pull_policy": "set spark.kubernetes.container.image.pullPolicy in conf",
+        "image_pull_secrets": "set spark.kubernetes.container.image.pullSecrets in conf",
+        "service_account_name": "write service_account",
+        "schedulername": "write scheduler",
+        "schedule_timeout_seconds": "write queue_timeout",
+        "active_deadline_seconds": "write execution_timeout",
+        "on_finish_action is_delete_operator_pod": 'write keep_driver="on_failure", "always" or "never"',
+        "on_kill_action": "remove it; a killed task always stops its job",
+        "skip_on_exit_code": "remove it; read the XCom 'failure' in a task downstream",
+        "base_container_name": "set spark.kubernetes.driver.podTemplateContainerName in conf",
+        "container_logs init_container_logs container_name_log_prefix_enabled log_formatter": (
+            "remove it; get_logs copies the log of the driver's Spark container"
+        ),
+        "callbacks progress_callback": "write on_success_callback or on_failure_callback",
+        "log_pod_spec_on_failure": "write verbose=True",
+        "trigger_kwargs xcom_sidecar_container_security_context": "remove it",
+    }.items()
+    for name in names.split()
+}
+#: Changes are watched and always logged, so these have nothing left to steer.
+_IDLE = (
+    *("base_container_status_polling_interval", "log_events_on_startup", "logging_interval"),
+    *("poll_interval", "startup_check_interval_seconds"),
+)
+
+
+def without(kwargs: dict[str, Any]) -> dict[str, Any]:
+    if refused := [f"{name}: {_INSTEAD[name]}." for name in kwargs if name in _INSTEAD]:
+        raise TypeError("SparkGangSubmitOperator does not take these arguments.\n  " + "\n  ".join(refused))
+    return {name: value for name, value in kwargs.items() if name not in _IDLE}
