@@ -5,6 +5,8 @@ import os
 import shutil
 import tempfile
 
+import pytest
+
 _home = tempfile.mkdtemp(prefix="sparkgang-airflow-")
 _creator = os.getpid()
 os.environ["AIRFLOW_HOME"] = _home
@@ -19,3 +21,15 @@ for _name in ("AIRFLOW_CONFIG", "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", "KUBERNET
 def _remove_home():
     if os.getpid() == _creator:  # Airflow forks, and its children run the exit handlers too
         shutil.rmtree(_home, ignore_errors=True)
+
+
+@pytest.fixture
+def space(sparkgang_sandbox, sparkgang_namespace):
+    from tests.support.spaces import Space
+
+    return Space(sparkgang_sandbox, sparkgang_namespace)
+
+
+@pytest.fixture(params=["volcano", "yunikorn"])
+def scheduler(request):
+    return request.param

@@ -20,7 +20,8 @@ _SECRET_NAMES = r"secret|passw(?:or)?d|passphrase|token|(?:access|api|account|pr
 #: These match, but hold the name or the place of a secret, which the reader of an error needs to see.
 _REFERENCES = re.compile(
     r"spark\.redaction\.|spark\.kubernetes\.(?:(?:driver|executor)\.(?:secrets|secretKeyRef|volumes|label)\."
-    r"|container\.image\.pullSecrets|kerberos\.tokenSecret\.|authenticate\.driver\.mounted\.)"
+    r"|container\.image\.pullSecrets|kerberos\.tokenSecret\.|authenticate\.driver\.mounted\."
+    r"|authenticate\.\w+\.serviceAccountName)"
 )
 _VALUE = r"""(?:"([^"\n]{1,4096})"|'([^'\n]{1,4096})'|([^\s"';&,]+))"""
 _PAIR = re.compile(rf"""(?<![\w.-])([\w.-]{{1,200}})(?:=|["']\s?:\s?)(?={_VALUE})""")
@@ -60,7 +61,7 @@ class Redactor:
     ) -> Redactor:
         """``extra_names`` are parts of names, like Airflow's. ``templates`` are searched for variables."""
         extra = [
-            re.sub(r"\\?[._-]", "[._-]?", re.escape(name.strip())) for name in extra_names if name.strip()
+            re.sub(r"\\?[._-]", "[._-]", re.escape(name.strip())) for name in extra_names if name.strip()
         ]
         own = _compile(conf, "spark.redaction.regex")
         names = (re.compile("|".join([_SECRET_NAMES, *extra]), re.IGNORECASE), *([own] if own else []))

@@ -1,0 +1,34 @@
+# For jobs in the namespace `spark`, from an Airflow whose workers and triggerer run in the namespace `airflow`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: sparkgang, namespace: spark}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, list, watch, patch, delete, deletecollection]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""] # the driver's conf, and the quota gate's ledger
+    resources: [configmaps]
+    verbs: [create, get, list, watch, patch, delete]
+  - apiGroups: [""] # patch is for spark-submit, which uses server-side apply
+    resources: [services, persistentvolumeclaims]
+    verbs: [create, get, patch, deletecollection]
+  - apiGroups: [""]
+    resources: [events, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io] # Spark 4.2 and later
+    resources: [networkpolicies]
+    verbs: [create, get, patch]
+  - apiGroups: [scheduling.volcano.sh] # Volcano only
+    resources: [podgroups]
+    verbs: [create, get, list, watch, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: sparkgang, namespace: spark}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sparkgang}
+subjects:
+  - {kind: ServiceAccount, name: airflow-worker, namespace: airflow}
+  - {kind: ServiceAccount, name: airflow-triggerer, namespace: airflow}
