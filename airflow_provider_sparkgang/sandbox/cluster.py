@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -105,7 +103,7 @@ class Sandbox:
         settings = layout.Settings(
             programs=str(folder),
             schedulers=self._schedulers,
-            api_port=_free_port(),
+            api_port=processes.free_port(),
             tokens={user: secrets.token_hex(16) for user in users},
             owner=self._owner or os.getpid(),
             temporary=self._chosen is None,
@@ -304,17 +302,3 @@ def _prepare(directory: Path) -> None:
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name in _FOLDERS:
         (directory / name).mkdir(mode=0o700)
-
-
-def _free_port() -> int:
-    """One from below the range that the kernel hands out, so that nothing takes it during a restart."""
-    while True:
-        port = 15_000 + secrets.randbelow(15_000)
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError as problem:
-                if problem.errno != errno.EADDRINUSE:
-                    raise SandboxError(f"Cannot listen on 127.0.0.1: {problem.strerror}.") from None
-            else:
-                return port

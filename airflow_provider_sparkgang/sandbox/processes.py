@@ -1,10 +1,13 @@
-"""Child processes that cannot outlive the sandbox."""
+"""Child processes that cannot outlive the sandbox, and ports for them."""
 
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
+import secrets
 import signal
+import socket
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +15,8 @@ from contextlib import suppress
 from functools import partial
 
 import psutil
+
+from airflow_provider_sparkgang.sandbox.layout import SandboxError
 
 _PR_SET_PDEATHSIG = 1
 
@@ -31,7 +36,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def end_session(leader: int) -> None:
-    """Kill all that the supervisor started, however deep, but for the caller.
+    """Kill all that the leader of a session started, however deep, but for the caller.
 
     Its session is the one thing that they all keep: PySpark's workers leave their process group.
     """
@@ -47,3 +52,17 @@ def _is_member(process: psutil.Process, leader: int) -> bool:
         return process.pid != os.getpid() and os.getsid(process.pid) == leader and is_alive(process)
     except (ProcessLookupError, PermissionError):
         return False
+
+
+def free_port() -> int:
+    """One from below the range that the kernel hands out, so that nothing takes it during a restart."""
+    while True:
+        port = 15_000 + secrets.randbelow(15_000)
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError as problem:
+                if problem.errno != errno.EADDRINUSE:
+                    raise SandboxError(f"Cannot listen on 127.0.0.1: {problem.strerror}.") from None
+            else:
+                return port
