@@ -1,0 +1,58 @@
+# Needs Python 3.11 or later and nothing else. All that is installed goes into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+# Tests spend much of their time waiting, so more workers than cores pay off.
+WORKERS ?= 4
+# Further arguments, as in: make demo ARGS="--scheduler yunikorn"
+ARGS ?=
+
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
+# These two would clash with the pyspark of $(VENV), so each has a folder of its own.
+OLD_SPARK := $(VENV)/spark-3.5
+PEER := $(VENV)/peer
+export SPARKGANG_TEST_SPARK35 ?= $(abspath $(OLD_SPARK))/pyspark
+
+.PHONY: help install demo test lint bench
+.NOTPARALLEL:
+
+help:
+	@echo "make demo    run a DAG with real Airflow and real Spark in the sandbox"
+	@echo "make test    run all tests"
+	@echo "make lint    check style, types and the order of imports"
+	@echo "make bench   run the benchmarks"
+
+install: $(INSTALLED)
+
+demo: $(INSTALLED)
+	@$(BIN)/sparkgang demo $(ARGS)
+
+test: $(INSTALLED) $(OLD_SPARK)/installed $(PEER)/installed
+	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED) $(OLD_SPARK)/installed $(PEER)/installed
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else \
+		"Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Airflow, Spark and the provider into $(VENV). The first time takes a few minutes."
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+$(OLD_SPARK)/installed: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) pyspark==3.5.10
+	@touch $@
+
+$(PEER)/installed: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) apache-airflow-providers-apache-spark==6.3.4
+	@touch $@
