@@ -181,8 +181,10 @@ class Sandbox:
 
     @property
     def yunikorn_rest_url(self) -> str | None:
-        ready = self.directory / "yunikorn.ready"
-        return ready.read_text().strip() if ready.exists() else None
+        """Of the simulated YuniKorn, or of a real one that the ConfigMap default/yunikorn-rest names."""
+        from airflow_provider_sparkgang.sandbox.schedulers import queues
+
+        return queues.yunikorn_url(self.api)
 
     def create_namespace(self, name: str, labels: Mapping[str, str] | None = None) -> str:
         """With the service accounts ``default``, which may do nothing, and ``spark``, for drivers."""

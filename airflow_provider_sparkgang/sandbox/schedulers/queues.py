@@ -131,6 +131,11 @@ def remove_yunikorn_queue(admin: Admin, name: str) -> None:
     )
 
 
+def yunikorn_url(admin: Admin) -> str | None:
+    url: str = _config_map(admin, yunikorn.ADDRESS_NAME).get("data", {}).get("url", "")
+    return url.strip().rstrip("/") or None
+
+
 def _full_name(name: str) -> str:
     """One illegal name would make YuniKorn refuse the whole configuration, and every later change with it."""
     path = "root." + name.strip().lower().removeprefix("root.")
@@ -147,13 +152,13 @@ def _change_yunikorn_queue(
     change: Callable[[list[Manifest], str], None],
     in_force: Callable[[Manifest], bool],
 ) -> None:
-    address = _config_map(admin, yunikorn.ADDRESS_NAME)
+    address = yunikorn_url(admin)
     if not address:
         raise SandboxError(
             "No YuniKorn runs in this sandbox. For one of your own, put the URL of its REST service "
             f"under the key url of the ConfigMap default/{yunikorn.ADDRESS_NAME}."
         )
-    url = f"{address['data']['url']}/ws/v1/partition/default/queue/{path}"
+    url = f"{address}/ws/v1/partition/default/queue/{path}"
     _wait(lambda: _swap_config(admin, path, change), f"Others kept changing {yunikorn.CONFIG_NAME}")
     with urllib3.PoolManager(timeout=_PATIENCE) as pool:
         failure = f"YuniKorn, whose log should say why, did not take the change to {path}"

@@ -1,0 +1,146 @@
+"""Follows the run of dags_examples/demo.py, and judges it by what Airflow and the cluster showed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_sparkgang.sandbox import examples
+
+if TYPE_CHECKING:
+    from airflow_provider_sparkgang.sandbox import Sandbox
+    from airflow_provider_sparkgang.sandbox.airflow_api import DagRun
+    from airflow_provider_sparkgang.sandbox.local_airflow import LocalAirflow
+
+#: Task: the number of primes below its limit, to check the executors' count against.
+JOBS = {"primes_100k": 9592, "primes_200k": 17984}
+DOOMED = "too_large"
+PLOT = (
+    f"{' and '.join(JOBS)} need 3 cores each, in a queue of {examples.QUEUES['small'][0]}.\n"
+    f"{DOOMED} asks for executors of 8 cores, where a LimitRange allows {examples.POD_LIMIT['cpu']}."
+)
+
+_PATIENCE = 900
+_DRIVER = "[driver] "
+_RESULT = re.compile(r"^\[driver\] Result: ((\d+) primes .*executor \d+ found .*executor \d+ found .*)", re.M)
+
+
+@dataclass
+class Task:
+    #: Each that Airflow was seen in, in order.
+    states: list[str] = field(default_factory=list)
+    tries: int = 0
+    #: What the provider logged, under its time and its text.
+    log: dict[tuple[str, str], None] = field(default_factory=dict)
+    xcom: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def state(self) -> str:
+        return self.states[-1] if self.states else "not started"
+
+    @property
+    def result(self) -> re.Match[str] | None:
+        return _RESULT.search("\n".join(text for _, text in self.log))
+
+
+@dataclass
+class Seen:
+    tasks: dict[str, Task] = field(default_factory=lambda: {name: Task() for name in (*JOBS, DOOMED)})
+    one_waited: bool = False
+    both_ran: bool = False
+    #: Pods that the doomed task created.
+    created: list[str] = field(default_factory=list)
+    #: What holds capacity now.
+    holding: list[str] = field(default_factory=list)
+
+
+def follow(run: DagRun, airflow: LocalAirflow, sandbox: Sandbox, say: Callable[[str], None]) -> Seen:
+    seen = Seen()
+
+    def look() -> bool:
+        sandbox.check()
+        over = run.state() in ("success", "failed")
+        for name, record in run.tasks().items():
+            for news in _news(seen.tasks[name], record, run.log(name)):
+                say(f"{name:<13}" + news.replace("\n", "\n" + " " * 13))
+        _look_at_cluster(seen, sandbox)
+        return over
+
+    airflow.wait(look, "the DAG run to end", _PATIENCE)
+    for name, task in seen.tasks.items():
+        task.xcom = run.xcom(name, "return_value" if task.state == "success" else "failure") or {}
+    seen.created = [
+        entry.name or "a pod"
+        for entry in sandbox.audit(examples.LIMITED_NAMESPACE)
+        if (entry.verb, entry.resource) == ("create", "pods") and not entry.dry_run
+    ]
+    return seen
+
+
+def _news(task: Task, record: dict[str, Any], log: list[dict[str, Any]]) -> list[str]:
+    news = []
+    for entry in log:
+        key = entry.get("timestamp", ""), str(entry.get("event", ""))
+        if key not in task.log and "airflow_provider_sparkgang" in entry.get("logger", ""):
+            task.log[key] = None
+            if key[1].startswith(_DRIVER):
+                news += [result[0] for result in _RESULT.finditer(key[1])]
+            elif not key[1].startswith(("::group::", "::endgroup::")):
+                news.append(key[1])
+    task.tries = record["try_number"]
+    if record["state"] not in (None, task.state):
+        task.states.append(record["state"])
+        if task.state not in ("scheduled", "queued", "running"):
+            news.append(f"-> {task.state}")
+    return news
+
+
+def _look_at_cluster(seen: Seen, sandbox: Sandbox) -> None:
+    pods = sandbox.api.list(f"/api/v1/namespaces/{examples.NAMESPACE}/pods")
+    alive = [pod for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]
+    drivers = [pod for pod in alive if pod["metadata"].get("labels", {}).get("spark-role") == "driver"]
+    placed = sorted(bool(pod["spec"].get("nodeName")) for pod in drivers)
+    seen.one_waited |= placed == [False, True]
+    seen.both_ran |= placed == [True, True]
+    seen.holding = [pod["metadata"]["name"] for pod in alive if "deletionTimestamp" not in pod["metadata"]]
+
+
+def surprises(seen: Seen) -> list[str]:
+    """Every way in which the run differs from what the demo is to show."""
+    checks = []
+    for name, primes in JOBS.items():
+        task = seen.tasks[name]
+        counted = int(task.result[2]) if task.result else None
+        checks += [
+            (task.state == "success", f"{name} ended as {task.state}. {task.xcom.get('message', '')}"),
+            ("deferred" in task.states, f"{name} was never deferred."),
+            (counted == primes, f"{name} should have counted {primes} primes, but its log has {counted}."),
+        ]
+    doomed = seen.tasks[DOOMED]
+    code = doomed.xcom.get("code")
+    checks += [
+        (seen.one_waited, "Neither job waited for the other."),
+        (not seen.both_ran, "Both drivers ran at once."),
+        (
+            (doomed.state, code) == ("failed", "PodRejected"),
+            f"{DOOMED} should have failed with PodRejected, but ended as {doomed.state}, with {code}.",
+        ),
+        (doomed.tries == 1, f"{DOOMED} was tried {doomed.tries} times."),
+        (not seen.created, f"{DOOMED} created {', '.join(seen.created)}."),
+        (not seen.holding, f"Left behind: {', '.join(seen.holding)}."),
+    ]
+    return [surprise.strip() for held, surprise in checks if not held]
+
+
+def summary(seen: Seen) -> str:
+    lines = [
+        f"  {name:<13}queued for {task.xcom['seconds_queued']:.0f} s, then: {result[1]}"
+        for name, task in sorted(seen.tasks.items(), key=lambda item: item[1].xcom.get("seconds_queued", 0))
+        if (result := task.result)
+    ]
+    code = seen.tasks[DOOMED].xcom["code"]
+    return "\n".join(
+        [*lines, f"  {DOOMED:<13}failed with {code} as it should, before any pod and with no retry"]
+    )
