@@ -1,0 +1,155 @@
+"""Jobs that run through the lifecycle without Airflow, and seeded schedules of faults for them."""
+
+import asyncio
+import random
+import re
+import uuid
+from collections import Counter
+
+from airflow_provider_sparkgang.kube.access import Access
+from airflow_provider_sparkgang.kube.api import connect
+from airflow_provider_sparkgang.lifecycle import flow
+from airflow_provider_sparkgang.lifecycle.order import Surroundings, make_order
+from airflow_provider_sparkgang.lifecycle.owner import Owner
+from tests.support.fault_proxy import Answer, Cut, Drop, Expire, FaultProxy, Late, Lose, Stall
+from tests.support.sandbox_scenes import eventually
+
+#: Short enough to notice a stall in seconds, and long enough for an overloaded machine.
+PATIENCE = 20
+
+
+class Transcript:
+    """A report that keeps what it is told."""
+
+    def __init__(self):
+        self.said, self.findings, self.driver = [], [], []
+
+    def say(self, line):
+        self.said.append(line)
+
+    def note(self, finding):
+        self.findings.append(finding)
+
+    def fold(self, title, body):
+        self.said.append(title)
+
+    def driver_log(self, lines):
+        self.driver += lines
+
+    @property
+    def numbers(self):
+        """Of the stand-in's numbered lines."""
+        return [int(line[5:]) for line in self.driver if re.fullmatch(r"line \d+", line)]
+
+    @property
+    def codes(self):
+        return [finding.code for finding in self.findings if finding.severity == "warning"]
+
+    @property
+    def is_whole(self):
+        return any("gang complete" in line for line in self.said)
+
+
+def order_of(job, task_id="job"):
+    owner = Owner("faults", "dag", task_id, uuid.uuid4().hex)
+    return make_order({"scheduler": "volcano", "name": task_id, **job}, Surroundings(owner))
+
+
+async def run_job(kubeconfig, job, transcript=None, *, patience=PATIENCE, **access):
+    """The final signal."""
+    async with connect(Access(config_file=kubeconfig, patience=patience, **access)) as api:
+        return await flow.run(api, order_of(job), transcript or Transcript())
+
+
+async def until(look):
+    return await asyncio.to_thread(eventually, look)
+
+
+def outcome(signal):
+    return signal.finding.code if signal.finding else signal.kind
+
+
+def drivers_created(proxy):
+    """By the API server's own answers. A duplicate that it refused counts, since the quota is charged."""
+    return [each.status for each in proxy.seen(verb="create", resource="pods") if each.status]
+
+
+class Schedule:
+    """The n-th request of a kind meets the same fault on every run, however the requests interleave."""
+
+    def __init__(self, seed):
+        self._seed, self._counts, self._streaks, self._stalls = seed, Counter(), Counter(), Counter()
+        self._rate = random.Random(seed).choice([0.15, 0.3, 0.45])
+
+    def __call__(self, request):
+        kind = (request.verb, request.resource)
+        self._counts[kind] += 1
+        dice = random.Random(f"{self._seed} {kind} {self._counts[kind]}")
+        rate = 0.8 if request.verb in ("watch", "log") else self._rate
+        # A server that never answers is another test's subject.
+        if dice.random() > rate or self._streaks[kind] >= 2:
+            self._streaks[kind] = 0
+            return None
+        self._streaks[kind] += 1
+        fault = dice.choice(self._faults(request, dice))
+        if isinstance(fault, Stall):  # each costs seconds
+            group = request.verb if request.verb in ("watch", "log") else "request"
+            self._stalls[group] += 1
+            return fault if self._stalls[group] == 1 else Cut(fault.after)
+        return fault
+
+    def _faults(self, request, dice):
+        refusals = [
+            Answer(429, retry_after=1),
+            Answer(401),
+            Answer(dice.choice([500, 502, 503, 504])),
+            Drop(),
+        ]
+        if request.verb in ("watch", "log"):
+            size = dice.randrange(30_000 if request.verb == "watch" else 1500)
+            broken = [Cut(size), Cut(size), Stall(size)]
+            # Nobody can tell a log that was ended early from a short one, unless it is followed.
+            if request.verb == "watch" or request.query.get("follow") == "true":
+                broken += [Cut(size, cleanly=True)] * 2
+            return refusals + broken + [Expire()] * 3 * (request.verb == "watch")
+        if request.verb in ("get", "list", "dry-run"):
+            return [*refusals, Cut(dice.randrange(80)), Stall(), *[Expire()] * ("continue" in request.query)]
+        return [*refusals, Lose(), Lose(), Lose(504), Late(dice.uniform(0, 0.3)), Stall()]
+
+
+async def run_schedule(space, seed):
+    """Runs one job through the faults of `seed`, and asserts all that is promised. Returns the faults met."""
+    dice, transcript, lines = random.Random(seed), Transcript(), 60
+    scheduler, ending = (
+        ("volcano", "yunikorn")[seed % 2],
+        ("succeeded", "DriverFailed", "DriverLost")[seed % 3],
+    )
+    script = {
+        "logLines": lines,
+        "workSeconds": "forever" if ending == "DriverLost" else 3,
+        "exitCode": 3 * (ending == "DriverFailed"),
+    }
+    if dice.random() < 0.3:
+        await asyncio.to_thread(space.quota, {"requests.cpu": "20"})
+    job = space.job(script, scheduler=scheduler, keep_driver="never")
+    with FaultProxy(space, Schedule(seed), page_size=dice.choice([None, 1, 2])) as proxy:
+        running = asyncio.create_task(run_job(proxy.kubeconfig, job, transcript, patience=1.5 * PATIENCE))
+        if ending == "DriverLost":
+            await until(lambda: running.done() or len(transcript.numbers) >= lines)
+            space.api.delete(space.path("pods"), labelSelector="spark-role=driver")
+        signal = await running
+    # A deletion between an expired watch and the next list is one that nobody saw.
+    unseen = ending == "DriverLost" and proxy.seen(verb="watch", resource="pods", fault=Expire())
+    assert outcome(signal) in (ending, *["OutcomeUnknown"] * bool(unseen)), signal.finding
+    assert transcript.numbers == list(range(1, lines + 1)), transcript.numbers
+    assert len(transcript.driver) == len(set(transcript.driver)), transcript.driver
+    assert not transcript.codes, transcript.findings
+    assert drivers_created(proxy).count(201) == 1, drivers_created(proxy)
+    await until(lambda: not remains(space))
+    return Counter(type(each.fault).__name__ for each in proxy.requests if each.fault)
+
+
+def remains(space):
+    kinds = ("pods", "podgroups", "services", "configmaps")
+    names = [each["metadata"]["name"] for kind in kinds for each in space.list(kind)]
+    return [name for name in names if name != "kube-root-ca.crt"]
