@@ -39,10 +39,9 @@ def main(command: str, argv: Sequence[str]) -> int:
         namespace, found = await _survey(api, flags.namespace)
         found = [remains for remains in found if not names or remains.is_named(names)]
         jobs = []
-        for remains in found:
+        for surveyed in found:
+            remains = await sweep.remove(api, surveyed, names) if flags.delete else surveyed
             fate = remains.fate(names)
-            if flags.delete:
-                await sweep.remove(api, remains, fate)
             terminal.say(
                 f"{remains.namespace}/{remains.application_id}  {remains.task}  {remains.state}, "
                 f"holds {describe(remains.holds)}: {_FATES[fate][not flags.delete]}"

@@ -20,6 +20,8 @@ from airflow_provider_sparkgang.version_compat import AirflowException
 
 Result = TypeVar("Result")
 
+TOLD_TO_STOP = "The task was told to stop, and has stopped its Spark job."
+
 
 class Bridge:
     def __init__(self, access: Access) -> None:
@@ -27,7 +29,9 @@ class Bridge:
         self._errands: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._stop: Callable[[], None] = lambda: None
 
-    def call(self, work: Callable[[Api], Awaitable[Result]]) -> Result:
+    def call(self, work: Callable[[Api], Awaitable[Result]], *, to_the_end: bool = False) -> Result:
+        """``to_the_end`` is for a clean-up, which an interruption waits for and does not cancel."""
+
         async def connected() -> Result:
             async with connect(self._access) as api:
                 return await work(api)
@@ -43,7 +47,7 @@ class Bridge:
         def stop() -> None:
             with suppress(RuntimeError):  # it has ended by itself
                 # A second cancellation would break off the clean-up after the first.
-                loop.call_soon_threadsafe(lambda: task.cancelling() or task.cancel())
+                loop.call_soon_threadsafe(lambda: to_the_end or task.cancelling() or task.cancel())
             thread.join()
 
         thread = threading.Thread(target=run, name="sparkgang", daemon=True)
@@ -56,7 +60,7 @@ class Bridge:
         finally:
             stop()
         if task.cancelled():
-            raise AirflowException("The task was told to stop, and has stopped its Spark job.")
+            raise AirflowException(TOLD_TO_STOP)
         return task.result()
 
     def hand_back(self, errand: Callable[[], object]) -> None:

@@ -26,6 +26,8 @@ class Owner:
     instance: str = ""
     #: Counts the jobs that one task submits through the hook.
     ordinal: int = 0
+    #: Airflow raises this when a task is cleared, so it tells a retry from a wish to run the job again.
+    max_tries: int | None = None
 
     @property
     def task(self) -> str:

@@ -28,6 +28,8 @@ class Remains:
     #: running, detached, waiting, overdue, finished, unreported, launching or orphaned.
     state: str
     holds: Resources
+    #: Whether the driver can stay while the rest goes: it has no sidecar that runs on, and no claim.
+    driver_is_idle: bool = False
 
     def is_named(self, names: Collection[str]) -> bool:
         return self.application_id in names or self.driver_pod in names
@@ -36,15 +38,14 @@ class Remains:
         """``remove``, ``release`` (all but the driver) or ``leave``."""
         if self.is_named(names) or self.state in ("overdue", "finished", "orphaned"):
             return "remove"
-        return "release" if self.state == "unreported" else "leave"
+        return "release" if self.state == "unreported" and self.driver_is_idle else "leave"
 
 
-async def survey(api: Api, namespace: str | None) -> list[Remains]:
+async def survey(api: Api, namespace: str | None, selector: str = marks.GANG) -> list[Remains]:
     gangs: dict[tuple[str, str], list[Manifest]] = {}
-    for obj in [
-        *await api.list(kinds.POD, namespace, labelSelector=marks.GANG),
-        *await cleanup.groups(api, namespace, marks.GANG),
-    ]:
+    # Groups first. The other way round, a job that starts between the two lists would seem to have no driver.
+    groups = await cleanup.groups(api, namespace, selector)
+    for obj in [*await api.list(kinds.POD, namespace, labelSelector=selector), *groups]:
         gangs.setdefault((obj["metadata"]["namespace"], pods.labels(obj)[marks.GANG]), []).append(obj)
     now = time.time()
     return [
@@ -53,9 +54,13 @@ async def survey(api: Api, namespace: str | None) -> list[Remains]:
     ]
 
 
-async def remove(api: Api, remains: Remains, fate: str) -> None:
-    if fate != "leave":
+async def remove(api: Api, remains: Remains, names: Collection[str]) -> Remains:
+    """Returns what it acted on: a long sweep's survey is old by now, and the job may have started."""
+    if remains.fate(names) != "leave":
+        remains = next(iter(await survey(api, remains.namespace, f"{marks.GANG}={remains.token}")), remains)
+    if (fate := remains.fate(names)) != "leave":
         await cleanup.release(api, remains.namespace, remains.token, owner=None, keep=fate == "release")
+    return remains
 
 
 async def prune_ledgers(api: Api, namespace: str | None) -> None:
@@ -92,6 +97,7 @@ def _describe(
         marks.whose(objects[0], "") + f" (run {pods.labels(objects[0]).get(marks.RUN_ID)})",
         state,
         add(*(reserved or live)),
+        driver_is_idle=driver is not None and cleanup.holds_nothing(driver),
     )
 
 

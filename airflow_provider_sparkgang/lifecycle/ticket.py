@@ -53,8 +53,8 @@ class Ticket:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Ticket:
-        values = _known(cls, _readable(stored))
-        values["subject"] = stored.get("subject") and Subject(**_known(Subject, stored["subject"]))
+        values = known(cls, _readable(stored))
+        values["subject"] = stored.get("subject") and Subject(**known(Subject, stored["subject"]))
         return cls(**values)
 
 
@@ -81,10 +81,10 @@ class Signal:
     def from_json(cls, stored: dict[str, Any]) -> Signal:
         nested: dict[str, Any] = {
             "ticket": Ticket.from_json(_readable(stored)["ticket"]),
-            "finding": stored.get("finding") and Finding(**stored["finding"]),
+            "finding": stored.get("finding") and Finding(**known(Finding, stored["finding"])),
             "story": tuple(stored.get("story", ())),
         }
-        return cls(**_known(cls, stored) | nested)
+        return cls(**known(cls, stored) | nested)
 
 
 def _readable(stored: dict[str, Any]) -> dict[str, Any]:
@@ -97,6 +97,6 @@ def _readable(stored: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def _known(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
+def known(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
     """During a rolling upgrade, the other side may be newer."""
     return {each.name: stored[each.name] for each in fields(cls) if each.name in stored}

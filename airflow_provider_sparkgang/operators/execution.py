@@ -5,16 +5,20 @@ from __future__ import annotations
 import subprocess
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
 import yaml
 
-from airflow_provider_sparkgang.hooks import outcome, surroundings
+from airflow_provider_sparkgang.hooks import outcome, surroundings, task_state
+from airflow_provider_sparkgang.hooks.bridge import TOLD_TO_STOP
 from airflow_provider_sparkgang.hooks.session import Session, settle
 from airflow_provider_sparkgang.lifecycle import flow, outline
 from airflow_provider_sparkgang.lifecycle.order import Order
+from airflow_provider_sparkgang.lifecycle.owner import Owner
 from airflow_provider_sparkgang.lifecycle.plan import offline_plan
 from airflow_provider_sparkgang.lifecycle.ticket import Signal, Ticket
 from airflow_provider_sparkgang.links import APPLICATION_XCOM, _Link
@@ -23,6 +27,7 @@ from airflow_provider_sparkgang.triggers.spark_gang import SparkGangTrigger, bac
 from airflow_provider_sparkgang.values.findings import Failure
 from airflow_provider_sparkgang.values.phrases import duration
 from airflow_provider_sparkgang.values.scalars import boolean
+from airflow_provider_sparkgang.version_compat import AirflowException
 
 _COMMAND_SECONDS = 30
 
@@ -30,6 +35,7 @@ _COMMAND_SECONDS = 30
 class Execution:
     def __init__(self, task: Any, context: Mapping[str, Any]) -> None:
         self._task, self._context = task, context
+        self._told_to_stop = self._commands_ran = False
 
     @cached_property
     def _session(self) -> Session:
@@ -52,52 +58,77 @@ class Execution:
         raise error
 
     def abandon(self) -> None:
+        """The trigger raised or timed out. Its ticket is lost, but the labels tell what is this try's."""
         ti = self._context["ti"]
         application = ti.xcom_pull(task_ids=ti.task_id, key=APPLICATION_XCOM, map_indexes=ti.map_index)
         if application:
-            owner, session = surroundings.owner_of(self._context), self._session
-            ticket = Ticket(application["namespace"], time.time(), 0, task=owner.task, owner=owner.key)
-            session.report.say("The trigger ended without a verdict, so the job is stopped.")
-            session.bridge.call(lambda api: flow.abandon(api, ticket, session.report))
+            self._task.log.warning("The trigger ended without a verdict, so the Spark job is stopped.")
+            owner = self._owner
+            with outcome.public_errors():
+                self._stop(Ticket(application["namespace"], time.time(), 0, task=owner.task, owner=owner.key))
             self._run_commands()
 
     def interrupt(self) -> None:
+        self._told_to_stop = True
         if "_session" in vars(self):
             self._session.bridge.interrupt()
             self._run_commands()
 
+    @cached_property
+    def _owner(self) -> Owner:
+        return replace(surroundings.owner_of(self._context), max_tries=self._context["ti"].max_tries)
+
+    def _stop(self, ticket: Ticket) -> None:
+        session = self._session
+        session.bridge.call(lambda api: flow.abandon(api, ticket, session.report), to_the_end=True)
+
     def _until_final(self, signal: Signal | None) -> Signal:
         session = self._session
         if signal and signal.is_final:
-            session.bridge.call(lambda api: flow.finish(api, signal, session.report))
+            session.bridge.call(lambda api: flow.finish(api, signal, session.report), to_the_end=True)
             return signal
         if signal:
             waited = duration(time.time() - signal.ticket.began)
-            session.report.say(
-                "\n  ".join([f"Trying again after {waited}. The wait ended with:", *signal.story])
-                if signal.story
-                else f"Trying again after {waited}."
-            )
-        deferrable = boolean(self._task.deferrable, what="deferrable")
+            ending = "\n  ".join([" The wait ended with:", *signal.story]) if signal.story else ""
+            session.report.say(f"Trying again after {waited}.{ending}")
+        ticket = signal and signal.ticket  # it may have a place in the line
         try:
             job = settings.of(self._task, self._context)
-            with session.order(
-                job, surroundings.owner_of(self._context), self._deadline() if deferrable else None
-            ) as order:
+            with session.order(job, self._owner, self._deadline() if self._deferrable else None) as order:
                 self._show(order)
-                if not deferrable:
+                self._heed_signal()
+                if not self._deferrable:
                     return session.run(order, self._publish)
                 ticket = session.bridge.call(
                     lambda api: flow.start(api, order, signal, session.report, custody="trigger")
                 )
-        except Exception:
-            if signal:  # the place in the line
-                session.bridge.call(lambda api: flow.abandon(api, signal.ticket, session.report))
+            self._publish(ticket)
+            self._heed_state()
+            self._heed_signal()
+        except BaseException:  # Airflow's timeout is no Exception
+            if ticket:
+                self._stop(ticket)
             raise
-        self._publish(ticket)
         trigger = SparkGangTrigger(cluster=session.cluster.target.to_json(), ticket=ticket.to_json())
         self._task.defer(trigger=trigger, method_name="execute_complete", timeout=backstop(ticket.deadline))
         raise AssertionError("defer always raises")
+
+    def _heed_signal(self) -> None:
+        """After SIGTERM, Airflow calls ``on_kill`` and then lets the task go on."""
+        if self._told_to_stop:
+            raise AirflowException(TOLD_TO_STOP)
+
+    def _heed_state(self) -> None:
+        """A task that was ended since its last heartbeat cannot defer, so its job would get no trigger."""
+        state: str | None = "running"
+        with suppress(Exception):  # no answer is no reason to stop a job
+            state = task_state.read(self._context["ti"])
+        if state in task_state.OVER:
+            raise AirflowException(task_state.farewell(state))
+
+    @property
+    def _deferrable(self) -> bool:
+        return boolean(self._task.deferrable, what="deferrable")
 
     def _deadline(self) -> float | None:
         """Airflow does not enforce ``execution_timeout`` while a task is deferred."""
@@ -116,12 +147,14 @@ class Execution:
         ti, application = self._context["ti"], outline.identify(ticket)
         ti.xcom_push(key=APPLICATION_XCOM, value=application)
         # Airflow stores links only when a task's process ends.
-        for link in self._task.operator_extra_links if not self._task.deferrable else ():
+        for link in self._task.operator_extra_links if not self._deferrable else ():
             if isinstance(link, _Link) and (url := link._url(application)):
                 ti.xcom_push(key=link.xcom_key, value=url)
 
     def _run_commands(self) -> None:
-        commands = self._task.post_submit_commands or ()
+        # Airflow calls on_kill after a timeout too, when they have run already.
+        commands = () if self._commands_ran else self._task.post_submit_commands or ()
+        self._commands_ran = True
         for command in [commands] if isinstance(commands, str) else commands:
             try:
                 done = subprocess.run(
