@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -62,15 +62,15 @@ class SparkGangHook(BaseHook):
             _submitted[key] += 1
             return session.submit(job, ordinal=_submitted[key])
 
-    def status(self, application: str, *, namespace: str | None = None) -> dict[str, Any]:
+    def status(self, application: str | Mapping[str, Any], *, namespace: str | None = None) -> dict[str, Any]:
         """The ``state`` of an application id, driver pod or SparkApplication, and the ``reason`` for it."""
         with self._session() as session:
-            return session.status(application, namespace)
+            return session.status(*_named(application, namespace))
 
-    def kill(self, application: str, *, namespace: str | None = None) -> bool:
+    def kill(self, application: str | Mapping[str, Any], *, namespace: str | None = None) -> bool:
         """Stop an application and release its gang. False if it was not running."""
         with self._session() as session:
-            return session.kill(session.ticket_for(application, namespace))
+            return session.kill(session.ticket_for(*_named(application, namespace)))
 
     @contextmanager
     def _session(self) -> Iterator[Session]:
@@ -83,3 +83,9 @@ class SparkGangHook(BaseHook):
             context = get_current_context()
         with public_errors():
             yield Session(self, context)
+
+
+def _named(application: object, namespace: object) -> tuple[Any, Any]:
+    from airflow_provider_sparkgang.lifecycle.locate import named
+
+    return named(application, namespace)

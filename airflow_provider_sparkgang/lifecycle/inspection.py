@@ -27,11 +27,15 @@ async def examine(
     """The verdict, and whether the ticket's goal is reached."""
     exam = Examination(api, ticket, report)
     exam.memory = memory or Memory()
-    verdict = await exam.afresh(neighbours=True)
-    if not verdict.failure and verdict.due - time.time() < _SECOND_LOOK_SECONDS:
-        await asyncio.sleep(verdict.due - time.time() + 0.01)
+    with locate.explaining_refusals():
         verdict = await exam.afresh(neighbours=True)
-    return verdict, exam.has_reached_goal(verdict)
+        if not verdict.failure and verdict.due - time.time() < _SECOND_LOOK_SECONDS:
+            await asyncio.sleep(verdict.due - time.time() + 0.01)
+            verdict = await exam.afresh(neighbours=True)
+        reached, driver = exam.has_reached_goal(verdict), exam.tracker.driver
+        if ticket.get_logs and (reached or verdict.failure) and driver and pods.has_started(driver):
+            await exam.log.drain()
+    return verdict, reached
 
 
 async def status(api: Api, ticket: Ticket, report: Report) -> dict[str, Any]:
@@ -52,10 +56,17 @@ async def status(api: Api, ticket: Ticket, report: Report) -> dict[str, Any]:
 
 async def kill(api: Api, ticket: Ticket) -> bool:
     """Whether there was anything to stop. A finished driver stays, for its log and for whoever watches it."""
-    subject = (await locate.located(api, ticket)).subject
-    driver = subject and await api.get(kinds.POD, subject.namespace, subject.driver)
-    if not subject or not driver or pods.uid(driver) != subject.driver_uid:
-        return False
-    if token := pods.labels(driver).get(marks.GANG):
-        return not await cleanup.release(api, subject.namespace, token, owner=None, keep=True)
-    return not cleanup.holds_nothing(driver) and await api.delete(driver)
+    subject = ticket.subject
+    with locate.explaining_refusals():
+        if subject:
+            driver = await api.get(kinds.POD, subject.namespace, subject.driver)
+        else:
+            driver = await locate.find_driver(api, ticket.namespace, ticket.wanted or "")
+        if not driver or (subject and pods.uid(driver) != subject.driver_uid):
+            return False
+        was_alive = not pods.has_ended(driver) and not pods.is_deleting(driver)
+        if token := pods.labels(driver).get(marks.GANG):
+            await cleanup.release(api, ticket.namespace, token, owner=None, keep=True)
+        elif not cleanup.holds_nothing(driver):
+            await api.delete(driver)
+    return was_alive

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,13 +19,25 @@ from airflow_provider_sparkgang.lifecycle.ticket import Ticket
 from airflow_provider_sparkgang.lifecycle.watch.secrets import read_conf
 from airflow_provider_sparkgang.schedulers.evidence import Subject
 from airflow_provider_sparkgang.schedulers.handwritten import word
+from airflow_provider_sparkgang.spark.log_tail import last_exception
+from airflow_provider_sparkgang.spark.redaction import Redactor
 from airflow_provider_sparkgang.spark.sizing import initial_executors
 from airflow_provider_sparkgang.values import pods
 from airflow_provider_sparkgang.values.findings import Failure, error
 from airflow_provider_sparkgang.values.resources import Manifest
 
 _NAME_LABELS = (pods.APPLICATION_LABEL, "sparkoperator.k8s.io/app-name", "spark.operator/spark-app-name")
+_APPLICATION = kinds.Kind("SparkApplication", "sparkoperator.k8s.io/v1beta2")
 _NAME = re.compile(r"[A-Za-z0-9]([\w.-]{0,251}[A-Za-z0-9])?", re.ASCII)
+
+
+def named(application: object, namespace: object) -> tuple[object, object]:
+    """The name and the namespace, also where ``application`` is what an operator returned."""
+    if not isinstance(application, Mapping):
+        return application, namespace
+    # SparkKubernetesOperator returns the SparkApplication.
+    known = application.get("metadata") or application
+    return known.get("application_id") or known.get("name"), word(namespace) or known.get("namespace")
 
 
 def ticket_for(application: object, namespace: str | None, **options: object) -> Ticket:
@@ -45,6 +57,14 @@ def ticket_for(application: object, namespace: str | None, **options: object) ->
     return Ticket(namespace, time.time(), startup_timeout=600, wanted=name, hints=hints)
 
 
+@contextmanager
+def explaining_refusals() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        raise Failure(refusal.finding()) from None
+
+
 async def find_driver(api: Api, namespace: str, name: str) -> Manifest | None:
     for spelling in dict.fromkeys((name, name.lower())):
         if (pod := await api.get(kinds.POD, namespace, spelling)) and pods.role(pod) == "driver":
@@ -57,11 +77,12 @@ async def find_driver(api: Api, namespace: str, name: str) -> Manifest | None:
 
 async def located(api: Api, ticket: Ticket) -> Ticket:
     """The ticket with the application that it wants as its subject, if that has a driver by now."""
-    if (
-        ticket.subject
-        or not ticket.wanted
-        or not (driver := await find_driver(api, ticket.namespace, ticket.wanted))
-    ):
+    if ticket.subject or not ticket.wanted:
+        return ticket
+    with explaining_refusals():
+        driver = await find_driver(api, ticket.namespace, ticket.wanted)
+    if driver is None:
+        await _heed_the_spark_operator(api, ticket.namespace, ticket.wanted.lower())
         return ticket
     if ours := subject_of(driver):
         return replace(ticket, subject=ours)
@@ -70,6 +91,30 @@ async def located(api: Api, ticket: Ticket) -> Ticket:
         if conf := await read_conf(api, driver):
             executors = max(initial_executors(conf), 1)
     return replace(ticket, subject=recognise(driver, executors, ticket.hints))
+
+
+async def _heed_the_spark_operator(api: Api, namespace: str, name: str) -> None:
+    """A SparkApplication that has ended gets no driver any more. SUBMISSION_FAILED may yet be retried."""
+    application = None
+    with suppress(Refused):  # not ours to read
+        application = await api.get(_APPLICATION, namespace, name)
+    status = (application or {}).get("status") or {}
+    state = status.get("applicationState") or {}
+    if application and state.get("state") == "FAILED":
+        spec = application.get("spec") or {}
+        redactor = Redactor.leniently(
+            (spec.get("hadoopConf") or {}) | (spec.get("sparkConf") or {}), templates=[spec]
+        )
+        said = redactor(state.get("errorMessage", "")).splitlines()
+        message = f"the SparkApplication {name} has failed, and has no driver.\n"
+        message += last_exception(said) or "\n".join(said[:5])[:1000]
+        remedy = f"see kubectl -n {namespace} describe sparkapplication {name}."
+        raise Failure(error("DriverStartFailed", message.strip(), remedy))
+    if state.get("state") == "COMPLETED":
+        message = (
+            f"the SparkApplication {name} is marked COMPLETED, but its driver is gone, and cannot show it."
+        )
+        raise Failure(error("OutcomeUnknown", message, "keep the driver pod until the sensor has looked."))
 
 
 def recognise(driver: Manifest, executors: int, hints: Mapping[str, Any]) -> Subject:

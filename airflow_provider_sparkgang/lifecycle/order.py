@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field
@@ -17,7 +18,9 @@ from airflow_provider_sparkgang.schedulers.options import SchedulerOptions
 from airflow_provider_sparkgang.schedulers.protocol import Scheduler
 from airflow_provider_sparkgang.spark import native
 from airflow_provider_sparkgang.spark.application import Application, read_application
+from airflow_provider_sparkgang.spark.command_line import check_for_spark_submit
 from airflow_provider_sparkgang.spark.conf import ARGUMENT_KEYS
+from airflow_provider_sparkgang.spark.credentials import KEYTAB
 from airflow_provider_sparkgang.spark.folding import read_mapping
 from airflow_provider_sparkgang.spark.job import K8S, ROLES, Job
 from airflow_provider_sparkgang.spark.redaction import Redactor
@@ -49,6 +52,8 @@ class Surroundings:
     base: Path | None = None
     #: Conf for the keys that the job does not set.
     defaults: Mapping[str, str] = field(default_factory=dict)
+    #: A ``spark`` connection's conf, which beats a properties file too.
+    connection: Mapping[str, str] = field(default_factory=dict)
     fetch: Callable[[str], bytes] | None = None
     scheduler: str | None = None
     #: The options for a scheduler that is given by name, and those for any that leaves them out.
@@ -86,8 +91,9 @@ class Order:
     @property
     def spec(self) -> str:
         job = self.job
-        # OpenLineage names the try in the conf.
-        conf = {key: value for key, value in job.conf.items() if not key.startswith("spark.openlineage.")}
+        # OpenLineage names the try in the conf, and a connection's keytab is in a new folder each time.
+        fleeting = ("spark.openlineage.", KEYTAB)
+        conf = {key: value for key, value in job.conf.items() if not key.startswith(fleeting)}
         parts = (job.application, job.arguments, job.main_class, job.proxy_user, conf, job.templates)
         return digest(self.around.owner.task, parts, self.scheduler.name, repr(self.settings), self.executors)
 
@@ -99,7 +105,15 @@ def make_order(given: Mapping[str, Any], around: Surroundings) -> Order:
     manifest = own["application_file"] and read_application(own["application_file"], around.base)
     if manifest:
         settings = _merged(manifest, settings)
-    job = build_job(settings, base=around.base, defaults=around.defaults, fetch=around.fetch)
+    job = build_job(
+        settings,
+        base=around.base,
+        defaults=around.defaults,
+        connection=around.connection,
+        fetch=around.fetch,
+        # Under the Spark Operator, this machine's Spark and Hadoop had no part in the job.
+        environ={} if manifest else os.environ,
+    )
     scheduler, options = _choose(own["scheduler"], job, manifest, around)
     brief = scheduler.planning.brief(options, job)
     # Spark before 3.3 has only the key for both roles, and an admission controller is no reason to omit it.
@@ -115,7 +129,8 @@ def make_order(given: Mapping[str, Any], around: Surroundings) -> Order:
         settings=brief.settings,
         executors=executors,
         program=program,
-        why_submitter=why_submitter,
+        why_submitter=why_submitter
+        + (f"; its defaults are from {job.defaults_file}" if job.defaults_file else ""),
         queue_timeout=seconds(own["queue_timeout"], what="queue_timeout"),
         startup_timeout=seconds(own["startup_timeout"], what="startup_timeout"),
         goal="succeeded" if boolean(own["wait_for_completion"], what="wait_for_completion") else "running",
@@ -123,24 +138,23 @@ def make_order(given: Mapping[str, Any], around: Surroundings) -> Order:
         keep_driver=choice(own["keep_driver"], _KEEP, what="keep_driver"),
         durable=boolean(own["durable"], what="durable"),
         warnings=(*(manifest.warnings if manifest else ()), *job.warnings, *brief.warnings, *too_few),
-        redactor=Redactor.of(job.conf, job.arguments, around.secret_names, templates=job.templates.values()),
+        redactor=Redactor.of(
+            job.conf, job.arguments, around.secret_names, templates=job.templates.values(), mask=around.mask
+        ),
     )
 
 
 def _merged(manifest: Application, settings: dict[str, Any]) -> dict[str, Any]:
     """An argument beside a manifest replaces the manifest's value, as with the Spark Operator's operator."""
     stated = {name: value for name, value in settings.items() if word(value) is not None}
-    conf = read_mapping(manifest.settings.get("conf", {}), "sparkConf") | read_mapping(
-        stated.get("conf", {}), "conf"
-    )
-    replaced = {ARGUMENT_KEYS.get(name) for name in stated} - read_mapping(
-        stated.get("conf", {}), "conf"
-    ).keys()
-    return {
-        **manifest.settings,
-        **stated,
-        "conf": {key: value for key, value in conf.items() if key not in replaced},
-    }
+    for role in ROLES:
+        if (name := f"{role}_pod_template") in stated and name in manifest.settings:
+            message = f"{name} would replace what the manifest says of that pod, such as its volumes."
+            raise Failure(error("InvalidJob", message, f"move it to the manifest's spec.{role}.template."))
+    replaced = {ARGUMENT_KEYS.get(name) for name in stated}
+    replaced |= {f"{K8S}driverEnv.{name}" for name in read_mapping(stated.get("env_vars", {}), "env_vars")}
+    kept = {key: value for key, value in manifest.settings["conf"].items() if key not in replaced}
+    return {**manifest.settings, **stated, "conf": kept | read_mapping(stated.get("conf", {}), "conf")}
 
 
 def _choose(
@@ -242,4 +256,6 @@ def _submitter(own: Mapping[str, Any], job: Job) -> tuple[str | None, str]:
     if submitter != "spark-submit" and not reasons:
         return None, "natively, since nothing in the job needs a JVM"
     why = "; ".join(reasons) if submitter == "auto" else "submitter says so"
-    return spark_submit.find(word(own["spark_binary"]), why), f"with spark-submit, since {why}"
+    program = spark_submit.find(word(own["spark_binary"]), why)
+    check_for_spark_submit(job)
+    return program, f"with spark-submit, since {why}"

@@ -25,6 +25,7 @@ _STATUS = re.compile(
     r"Received status: Status\(apiVersion=v1, code=(4\d\d),.*?kind=Status, message=(.*?), metadata=ListMeta",
     re.DOTALL,
 )
+_CLIENT_VARIABLES = ("KUBERNETES_AUTH_", "KUBERNETES_CERTS_", "KUBERNETES_MASTER")
 
 
 def find(binary: str | None, why: str) -> str:
@@ -44,19 +45,9 @@ def find(binary: str | None, why: str) -> str:
 
 async def run(program: str, job: Job, driver: str, credentials: Credentials, timeout: float) -> str:
     """Returns the program's output, which may hold secrets."""
-    job = job.with_conf({f"{K8S}driver.pod.name": driver}, without=[f"{K8S}context"])
+    job = job.with_conf({f"{K8S}driver.pod.name": driver})
     with tempfile.TemporaryDirectory(prefix="sparkgang-") as name:
-        folder = Path(name)
-        process = await asyncio.create_subprocess_exec(
-            program,
-            *submit_command(job, folder, master=credentials.server),
-            env=_environment(folder, credentials),
-            cwd=job.base,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT,
-            start_new_session=True,
-        )
+        process = await _start(program, job, Path(name), credentials)
         try:
             output = (await asyncio.wait_for(process.communicate(), timeout))[0].decode(errors="replace")
         except TimeoutError:
@@ -79,6 +70,27 @@ async def run(program: str, job: Job, driver: str, credentials: Credentials, tim
     raise Failure(error("DriverStartFailed", message, "correct what it names; it ran on the worker."))
 
 
+async def _start(
+    program: str, job: Job, folder: Path, credentials: Credentials
+) -> asyncio.subprocess.Process:
+    try:
+        return await asyncio.create_subprocess_exec(
+            program,
+            *submit_command(job, folder, master=credentials.server),
+            env=_environment(folder, credentials),
+            cwd=job.base if job.base and job.base.is_dir() else None,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as problem:
+        message = f"{program} could not be started: {problem}."
+        raise Failure(
+            error("InvalidJob", message, "check that it runs on the worker, and the job's arguments.")
+        ) from None
+
+
 def _environment(folder: Path, credentials: Credentials) -> dict[str, str]:
     """Give the JVM the credentials that we use, so that it cannot reach another cluster than we watch."""
     verify = credentials.tls.check_hostname
@@ -86,6 +98,7 @@ def _environment(folder: Path, credentials: Credentials) -> dict[str, str]:
         "server": credentials.server,
         "certificate-authority": credentials.ca_file if verify else None,
         "insecure-skip-tls-verify": not verify,
+        "tls-server-name": credentials.server_name,
         "proxy-url": credentials.proxy,
     }
     scheme, _, token = (credentials.authorization or "").partition(" ")
@@ -105,4 +118,11 @@ def _environment(folder: Path, credentials: Credentials) -> dict[str, str]:
     (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
     # pyspark's launcher looks for its home with the first Python on the PATH.
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    return {**os.environ, "PATH": path, "KUBECONFIG": str(folder / "kubeconfig")}
+    # The client lets variables such as KUBERNETES_AUTH_TOKEN beat a kubeconfig.
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(_CLIENT_VARIABLES)}
+    return inherited | {
+        "PATH": path,
+        "KUBECONFIG": str(folder / "kubeconfig"),
+        # The optimising compiler never pays off in a JVM that lives for seconds. The user's options win.
+        "SPARK_SUBMIT_OPTS": f"-XX:TieredStopAtLevel=1 {os.environ.get('SPARK_SUBMIT_OPTS', '')}",
+    }

@@ -37,14 +37,8 @@ _INSTEAD = {
     }.items()
     for name in names.split()
 }
-#: Changes are watched and always logged, so these have nothing left to steer.
-_IDLE = (
-    *("base_container_status_polling_interval", "log_events_on_startup", "logging_interval"),
-    *("poll_interval", "startup_check_interval_seconds"),
-)
 
 
-def without(kwargs: dict[str, Any]) -> dict[str, Any]:
+def refuse(kwargs: dict[str, Any]) -> None:
     if refused := [f"{name}: {_INSTEAD[name]}." for name in kwargs if name in _INSTEAD]:
         raise TypeError("SparkGangSubmitOperator does not take these arguments.\n  " + "\n  ".join(refused))
-    return {name: value for name, value in kwargs.items() if name not in _IDLE}

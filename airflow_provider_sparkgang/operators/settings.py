@@ -6,23 +6,23 @@ import os
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from airflow_provider_sparkgang.hooks.surroundings import DEFAULT_NAME
 from airflow_provider_sparkgang.lifecycle import order
-from airflow_provider_sparkgang.operators import spark_fields
+from airflow_provider_sparkgang.lifecycle.ticket import Keep
 from airflow_provider_sparkgang.schedulers.handwritten import agreed, word
 from airflow_provider_sparkgang.spark import settings as spark_settings
 from airflow_provider_sparkgang.spark.folding import read_mapping
 from airflow_provider_sparkgang.values import documents
 from airflow_provider_sparkgang.values.findings import Failure, error
-from airflow_provider_sparkgang.values.scalars import boolean, seconds
+from airflow_provider_sparkgang.values.scalars import boolean, choice, seconds
 from airflow_provider_sparkgang.version_compat import conf
 
 
 def of(task: Any, context: Mapping[str, Any]) -> dict[str, Any]:
     names = (*spark_settings.NAMES, *order.NAMES, "conn_id")
-    settings = {name: spark_fields.restore(getattr(task, name)) for name in names}
+    settings = {name: getattr(task, name) for name in names}
     if settings["name"] == DEFAULT_NAME:
         del settings["name"]  # the default gives way to conf and to a manifest
     settings |= _other_spellings(task, settings)
@@ -45,8 +45,9 @@ def _other_spellings(task: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
             error("InvalidJob", message, "remove it; the XCom 'application' has the driver's name.")
         )
     delete = flag("delete_on_termination")
+    kept = choice(word(settings["keep_driver"]) or "on_failure", get_args(Keep), what="keep_driver")
     keep = {
-        "keep_driver": None if settings["keep_driver"] == "on_failure" else word(settings["keep_driver"]),
+        "keep_driver": None if kept == "on_failure" else kept,
         "delete_on_termination": None if delete is None else "never" if delete else "always",
     }
     return {
@@ -79,8 +80,8 @@ def _manifest(task: Any, context: Mapping[str, Any]) -> Any:
             (folder for folder in folders if (folder / os.fspath(source).strip()).exists()), folders[0]
         )
         text = documents.read_text(source, what="application_file", base=base)
-        source = task.render_template(spark_fields.protect(text), context)
-    return spark_fields.restore(source)
+        source = task.render_template(text, context)
+    return source
 
 
 def _with_lineage(task: Any, stated: Any, context: Mapping[str, Any]) -> Any:

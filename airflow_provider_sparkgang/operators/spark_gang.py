@@ -5,18 +5,18 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.sdk import BaseOperator
+from airflow.sdk import BaseOperator, XComArg
 
 from airflow_provider_sparkgang.links import HistoryServerLink, SchedulerUILink, SparkUILink
 from airflow_provider_sparkgang.operators import pod_arguments, spark_fields
+from airflow_provider_sparkgang.schedulers.options import SchedulerOptions
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_provider_sparkgang.operators.execution import Execution
-    from airflow_provider_sparkgang.schedulers.options import SchedulerOptions
 
 
 class SparkGangSubmitOperator(BaseOperator):
@@ -51,14 +51,8 @@ class SparkGangSubmitOperator(BaseOperator):
         *("keytab", "principal", "proxy_user", "post_submit_commands"),
         *("scheduler", "namespace", "image", "service_account", "spark_version"),
         *("driver_pod_template", "executor_pod_template", "application_file", "template_spec", "code_path"),
-        *(
-            "queue_timeout",
-            "startup_timeout",
-            "conn_id",
-            "kubernetes_conn_id",
-            "config_file",
-            "cluster_context",
-        ),
+        *("queue_timeout", "startup_timeout", "submitter", "keep_driver", "wait_for_completion"),
+        *("conn_id", "kubernetes_conn_id", "config_file", "cluster_context"),
     )
     template_fields_renderers: ClassVar[dict[str, str]] = {
         **dict.fromkeys(("conf", "env_vars", "application_args"), "json"),
@@ -147,20 +141,42 @@ class SparkGangSubmitOperator(BaseOperator):
         random_name_suffix: bool = True,
         log_events_on_failure: bool = False,
         success_run_history_limit: int = 1,
+        log_events_on_startup: bool | None = None,
+        poll_interval: float | None = None,
+        logging_interval: int | None = None,
+        startup_check_interval_seconds: int | None = None,
+        base_container_status_polling_interval: float | None = None,
         **kwargs: Any,
     ) -> None:
         given = {key: value for key, value in locals().items() if key not in ("self", "kwargs", "__class__")}
-        super().__init__(**pod_arguments.without(kwargs))
+        pod_arguments.refuse(kwargs)
+        super().__init__(**kwargs)
         # Templates are not rendered yet, so values are checked when the task runs.
         for key, value in given.items():
-            setattr(self, key, spark_fields.protect(value) if key in self.template_fields else value)
+            setattr(self, key, value)
+        if isinstance(scheduler, SchedulerOptions):  # Airflow does not look inside it for upstream tasks
+            XComArg.apply_upstream_relationship(self, vars(scheduler))
         self._execution: Execution | None = None
 
-    def prepare_for_execution(self) -> Self:
-        # Airflow renders a nested object in place, and tasks may share one through default_args.
-        task = super().prepare_for_execution()
-        task.scheduler = copy.copy(self.scheduler)
-        return task
+    def render_template(
+        self, content: Any, context: Context, jinja_env: Any = None, seen_oids: set[int] | None = None
+    ) -> Any:
+        # What a mapped task got from an XCom is among seen_oids, and is not a template.
+        if id(content) not in (seen_oids or ()):
+            if isinstance(content, str):
+                content = spark_fields.escaped(content)
+            elif isinstance(content, SchedulerOptions):
+                # Airflow renders a nested object in place, and tasks may share one through default_args.
+                content = copy.copy(content)
+        return super().render_template(content, context, jinja_env, seen_oids)
+
+    def _do_render_template_fields(self, parent: Any, *others: Any, **options: Any) -> None:
+        # Unlike render_template_fields, this is called for a mapped task too.
+        super()._do_render_template_fields(parent, *others, **options)
+        if parent is self:
+            from airflow_provider_sparkgang.operators.masking import mask_secrets
+
+            mask_secrets(self)
 
     def execute(self, context: Context) -> dict[str, Any]:
         return self._begin(context).advance(None)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, get_args
 
 from airflow_provider_sparkgang import version_compat
-from airflow_provider_sparkgang.hooks import outcome
+from airflow_provider_sparkgang.hooks import outcome, task_state
+from airflow_provider_sparkgang.hooks.bridge import Bridge
 from airflow_provider_sparkgang.hooks.session import Session
 from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.lifecycle import inspection, locate, outline
@@ -22,11 +23,14 @@ from airflow_provider_sparkgang.values.findings import Failure
 from airflow_provider_sparkgang.values.scalars import boolean, choice, seconds
 from airflow_provider_sparkgang.version_compat import AirflowSensorTimeout
 
+_STORED = "sparkgang_sensor"
+
 
 class Guard:
     def __init__(self, task: Any, context: Mapping[str, Any]) -> None:
         self._task, self._context = task, context
         self._memory = Memory()
+        self._told_to_stop = False
 
     @cached_property
     def _session(self) -> Session:
@@ -36,7 +40,9 @@ class Guard:
     def _ticket(self) -> Ticket:
         task = self._task
         ticket = self._session.ticket_for(
-            task.application, task.namespace, rest_url=task.yunikorn_rest_url, version=task.yunikorn_version
+            *locate.named(task.application, task.namespace),
+            rest_url=task.yunikorn_rest_url,
+            version=task.yunikorn_version,
         )
         return replace(
             ticket,
@@ -52,9 +58,13 @@ class Guard:
 
     def look(self) -> dict[str, Any] | None:
         with self._reporting():
-            result = self._session.bridge.call(self._look)
-            self._publish()
-            return result
+            ticket = self._ticket
+            with self._remembering():
+                try:
+                    return self._session.bridge.call(self._look)
+                finally:
+                    if self._ticket is not ticket:
+                        self._publish()
 
     def defer(self) -> None:
         task = self._task
@@ -87,18 +97,42 @@ class Guard:
         except (version_compat.AirflowRescheduleException, version_compat.TaskDeferred):
             raise
         except BaseException:
-            self.kill_if_asked()
+            if not self._told_to_stop:
+                self._kill_if_asked()
             raise
 
-    def kill_if_asked(self) -> None:
+    def interrupt(self) -> None:
+        """SIGTERM also comes when the task is cleared or marked successful, or when its worker shuts down."""
+        self._told_to_stop = True
+        state = None
+        with suppress(Exception):  # no answer is no reason to stop a job
+            state = task_state.read(self._context["ti"])
+        if state == "failed":
+            self._kill_if_asked()
+
+    def _kill_if_asked(self) -> None:
         try:
             if boolean(self._task.kill_on_failure, what="kill_on_failure"):
-                self._session.bridge.interrupt()
                 # A bridge of its own, since on_kill can come in the middle of a call.
-                if Session(self._task, self._context).kill(self._ticket):
-                    self._task.log.info("Stopped %s.", self._ticket.wanted)
+                bridge, ticket = Bridge(self._session.cluster.access), self._ticket
+                if bridge.call(lambda api: inspection.kill(api, ticket), to_the_end=True):
+                    self._task.log.info("Stopped %s.", ticket.wanted)
         except Failure as failure:
             self._task.log.warning("The application could not be stopped. %s", str(failure))
+
+    @contextmanager
+    def _remembering(self) -> Iterator[None]:
+        """Each look of a rescheduled sensor is a new process. Airflow has a store for it from 3.3 on."""
+        store = self._context.get("task_state_store") if self._task.reschedule else None
+        this_try = str(self._context["ti"].id)
+        # The store outlives retries and clears.
+        if store and (stored := store.get(_STORED)) and stored["try"] == this_try:
+            self._ticket, self._memory = Ticket.from_json(stored["ticket"]), Memory(**stored["memory"])
+        yield
+        if store and self._ticket.subject:
+            store.set(
+                _STORED, {"try": this_try, "ticket": self._ticket.to_json(), "memory": asdict(self._memory)}
+            )
 
     async def _look(self, api: Api) -> dict[str, Any] | None:
         report = self._session.report

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -19,14 +19,15 @@ if TYPE_CHECKING:
 class SparkGangSensor(BaseSensorOperator):
     """Wait for a Spark application, whoever submitted it, and fail with the reason if its gang is doomed.
 
-    :param application: An application id, the name of a driver pod, or that of a SparkApplication.
+    :param application: An application id, the name of a driver pod, that of a SparkApplication, or the
+        result of the task that submitted it.
     :param namespace: By default the connection's.
     :param until: ``admitted``, ``running`` (the whole gang) or ``succeeded``.
     :param kubernetes_conn_id: A connection of type ``kubernetes``.
     :param startup_timeout: How long a bound driver may take to start, and its executors once it asks.
     :param kill_on_failure: Stop the application when the sensor fails, times out or is marked failed.
         Without this the sensor changes nothing in the cluster.
-    :param get_logs: Copy the driver's log into the task's while deferred.
+    :param get_logs: Copy the driver's log into the task's: live while deferred, else at the end.
     :param deferrable: Wait in the triggerer. By default true, unless ``mode`` is given.
     :param yunikorn_rest_url: Shows the queue that YuniKorn really chose.
     :param yunikorn_version: YuniKorn's version, if older than 1.9.
@@ -41,7 +42,7 @@ class SparkGangSensor(BaseSensorOperator):
     def __init__(
         self,
         *,
-        application: str,
+        application: str | Mapping[str, Any],
         namespace: str | None = None,
         until: str = "succeeded",
         kubernetes_conn_id: str | None = "kubernetes_default",
@@ -91,7 +92,7 @@ class SparkGangSensor(BaseSensorOperator):
 
     def on_kill(self) -> None:
         if self._guard:
-            self._guard.kill_if_asked()
+            self._guard.interrupt()
 
     def _guard_for(self, context: Context) -> Guard:
         from airflow_provider_sparkgang.sensors.guard import Guard

@@ -111,7 +111,8 @@ def _pick(documents: list[Any], reader: Reader) -> Any:
 def _checked(document: Any) -> Manifest:
     document = without_nulls(document)
     # Airflow's SparkKubernetesOperator also takes the manifest under this key.
-    if isinstance(document, dict) and {key for key, value in document.items() if value} == {"spark"}:
+    if isinstance(document, dict) and "spark" in document and document.keys() <= {"spark", "kubernetes"}:
+        _refuse_airflows_section(document.get("kubernetes"))
         document = document["spark"]
     if not isinstance(document, dict) or not isinstance(document.get("spec"), dict):
         raise _refusal("the document is not a SparkApplication: it has no spec.", "give the whole manifest.")
@@ -129,13 +130,31 @@ def _checked(document: Any) -> Manifest:
     return document
 
 
+def _refuse_airflows_section(section: Any) -> None:
+    def says_something(value: Any) -> bool:
+        return any(map(says_something, value.values())) if isinstance(value, dict) else bool(value)
+
+    raise_errors(
+        error(
+            "InvalidJob",
+            f"kubernetes.{key[:80]} stands beside the manifest, where only SparkKubernetesOperator reads it.",
+            fields.AIRFLOWS_SECTION.get(key, "remove it."),
+        )
+        for key, value in (section if isinstance(section, dict) else {}).items()
+        if says_something(value)
+    )
+
+
 def _check_fields(spec: Manifest, reader: Reader) -> None:
     for path, part in (("spec", spec), *((f"spec.{role}", spec.get(role, {})) for role in ROLES)):
         for name, value in part.items():
             if not value or str(value).lower() == "false":
                 continue
             if name in fields.REFUSED:
-                reader.refuse(f"{path}.{name} needs the Spark Operator.", fields.REFUSED[name])
+                reader.refuse(
+                    f"{path}.{name} needs {fields.NEEDS.get(name, 'the Spark Operator')}.",
+                    fields.REFUSED[name],
+                )
             elif name in fields.STEERING and value != {"type": "Never"}:
                 why = "it steers the Spark Operator, which has no part in this job"
                 reader.findings.append(ineffective(f"{path}.{name}", why, fields.STEERING[name]))

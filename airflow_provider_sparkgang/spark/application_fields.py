@@ -118,6 +118,32 @@ REFUSED = {
     "driverIngressOptions": "create the Service and Ingress yourself, selecting a label of the driver.",
     "driverPodDisruptionBudget": "create a PodDisruptionBudget yourself, selecting a label of the driver.",
     "memoryLimit": "raise memoryOverhead; Spark sets the memory limit to the request.",
+    "container_resources": "write coreRequest, coreLimit, memory and gpu.",
+}
+NEEDS = {"container_resources": "SparkKubernetesOperator"}
+#: The section ``kubernetes`` of SparkKubernetesOperator's own templates, with where each key goes.
+AIRFLOWS_SECTION = {
+    **{
+        key: f"write it as {field} under spec.driver and spec.executor."
+        for key, field in {
+            **{key: key for key in ("affinity", "annotations", "labels", "tolerations")},
+            **dict.fromkeys(("env_from", "from_env_config_map", "from_env_secret"), "envFrom"),
+            "config_map_mounts": "configMaps",
+            "env_vars": "env",
+            "node_selector": "nodeSelector",
+            "volume_mounts": "volumeMounts",
+        }.items()
+    },
+    "volumes": "write it as spec.volumes.",
+    "image_pull_secrets": "write it as spec.imagePullSecrets.",
+    **{
+        key: f"remove it, and give the task {argument}."
+        for key, argument in {
+            **{key: key for key in ("in_cluster", "cluster_context")},
+            "conn_id": "kubernetes_conn_id",
+            "kube_config_file": "config_file",
+        }.items()
+    },
 }
 
 
@@ -136,6 +162,7 @@ def _role_shape(role: str) -> dict[str, Any]:
         **CONTAINER_FIELDS,
         template={},
         memoryLimit=_ONE,
+        container_resources=object,
         schedulerName=_ONE,
         gpu=_closed(name=str, quantity=_ONE),
         configMaps=[_closed(name=str, path=str)],
@@ -153,7 +180,7 @@ SHAPE = _closed(
     spec=_closed(
         **dict.fromkeys([*SETTINGS, "type", "pythonVersion", "hadoopConfigMap", "batchScheduler"], _ONE)
         | _shapes(KEYS)
-        | dict.fromkeys([*STEERING, *REFUSED.keys() - {"memoryLimit"}], object)
+        | dict.fromkeys([*STEERING, *REFUSED.keys() - {"memoryLimit", *NEEDS}], object)
         | {"arguments": [_ONE], "imagePullSecrets": [_ONE], "restartPolicy": {}},
         sparkConf=_MAP,
         deps=_closed(**{field: [_ONE] for field in DEPENDENCY_KEYS}),

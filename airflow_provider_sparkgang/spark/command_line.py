@@ -104,9 +104,9 @@ def submit_command(job: Job, directory: Path, *, master: str) -> list[str]:
     """The arguments for the real ``spark-submit``, which returns as soon as the driver is created.
 
     The conf and the pod templates go into files in ``directory`` that only this user can read. With a
-    properties file of its own, ``spark-submit`` merges no ``spark-defaults.conf``, so sizes stay as planned.
+    properties file of its own, ``spark-submit`` does not merge ``spark-defaults.conf`` in once more.
     """
-    _check_for_spark_submit(job)
+    check_for_spark_submit(job)
     application, lists = shipping.relocate(job, Path.as_uri)
     conf = {
         **job.conf,
@@ -130,7 +130,7 @@ def submit_command(job: Job, directory: Path, *, master: str) -> list[str]:
     ]
 
 
-def _check_for_spark_submit(job: Job) -> None:
+def check_for_spark_submit(job: Job) -> None:
     reader = Reader(job.conf)
     if shipping.UPLOAD_PATH not in job.conf and (files := shipping.local_files(job)):
         reader.refuse(

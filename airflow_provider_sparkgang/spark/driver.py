@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from airflow_provider_sparkgang.spark import credentials, properties, shipping
+from airflow_provider_sparkgang.spark import conf_dir, credentials, properties, shipping
 from airflow_provider_sparkgang.spark.conf import prefixed, split_list
 from airflow_provider_sparkgang.spark.job import K8S, Job
 from airflow_provider_sparkgang.spark.names import Names
@@ -199,15 +199,15 @@ def _mount_conf(draft: Draft, master: str, now: float) -> None:
         f"{K8S}resource.type": job.language,
         f"{K8S}memoryOverheadFactor": repr(overhead_factor(job, draft.reader)),
     }
-    content = properties.dump(conf)
-    if (size := len(content.encode())) > shipping.MAX_BYTES:
+    files = conf_dir.files_for_driver(job.conf_dir) | {"spark.properties": properties.dump(conf)}
+    if (size := sum(len(content.encode()) for content in files.values())) > shipping.MAX_BYTES:
         draft.reader.refuse(
             f"the conf comes to {size:,} bytes, and a ConfigMap holds {shipping.MAX_BYTES:,}.",
             "move the large values to a file that the job reads.",
         )
-    data = {"spark.properties": content, f"{K8S}namespace": job.namespace}
+    data = files | {f"{K8S}namespace": job.namespace}
     draft.create("ConfigMap", names.config_map, {"immutable": True, "data": data})
-    items = [{"key": "spark.properties", "path": "spark.properties", "mode": 0o644}]
+    items = [{"key": name, "path": name, "mode": 0o644} for name in sorted(files)]
     draft.mount(
         "spark-conf-volume-driver", _CONF_DIR, {"configMap": {"name": names.config_map, "items": items}}
     )

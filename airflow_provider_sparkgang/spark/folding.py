@@ -46,9 +46,13 @@ _PLAIN = {ARGUMENT_KEYS[name] for name in ("name", "namespace", "image", "servic
 
 
 def fold(
-    settings: Mapping[str, Any], defaults: Mapping[str, object], base: Path | None, reader: Reader
+    settings: Mapping[str, Any],
+    defaults: Mapping[str, object],
+    base: Path | None,
+    reader: Reader,
+    connection: Mapping[str, object] | None = None,
 ) -> dict[str, str]:
-    """Arguments and ``conf`` rank equal and must agree. Below them is the file, and below it ``defaults``."""
+    """Arguments and ``conf`` rank equal and must agree. Then come ``connection``, the file, ``defaults``."""
     from_file: dict[str, str] = {}
     stated: dict[str, str] = {}
     with reader.gathering():
@@ -59,7 +63,8 @@ def fold(
         if key in stated and not same_meaning(key, stated[key], value):
             reader.findings.append(disagreement(key, name, value, f"conf's {key}", stated[key]).findings[0])
         stated[key] = value
-    return _tidy(read_mapping(defaults, "defaults"), reader) | from_file | stated
+    below, above = (_tidy(read_mapping(each, "defaults"), reader) for each in (defaults, connection or {}))
+    return below | from_file | above | stated
 
 
 def same_meaning(key: str, first: str, second: str) -> bool:

@@ -32,9 +32,12 @@ class Job:
     warnings: tuple[Finding, ...] = ()
     #: What generated names start with, if not the job's name.
     name_prefix: str | None = None
-    #: The two things that ``spark-submit`` takes from its environment and hands on to the driver.
+    #: What ``spark-submit`` takes from its environment and hands on to the driver.
     user: str = "spark"
     hadoop_conf_dir: Path | None = None
+    conf_dir: Path | None = None
+    #: The ``spark-defaults.conf`` that went into ``conf``.
+    defaults_file: Path | None = None
 
     @property
     def name(self) -> str:

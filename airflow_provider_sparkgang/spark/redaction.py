@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +19,8 @@ MASK = "***"
 _SECRET_NAMES = r"secret|passw(?:or)?d|passphrase|token|(?:access|api|account|private)[._-]?key"
 #: These match, but hold the name or the place of a secret, which the reader of an error needs to see.
 _REFERENCES = re.compile(
-    r"spark\.redaction\.|spark\.kubernetes\.(?:(?:driver|executor)\.(?:secrets|secretKeyRef|volumes|label)\."
+    r"--proxy-user$|spark\.ui\.(?:reverseP|p)roxy|spark\.redaction\."
+    r"|spark\.kubernetes\.(?:(?:driver|executor)\.(?:secrets|secretKeyRef|volumes|label)\."
     r"|container\.image\.pullSecrets|kerberos\.tokenSecret\.|authenticate\.driver\.mounted\."
     r"|authenticate\.\w+\.serviceAccountName)"
 )
@@ -49,6 +50,7 @@ class Redactor:
     _strings: re.Pattern[str] | None = field(repr=False)
     #: Each way in which a secret may be written, with what takes its place.
     _spellings: tuple[tuple[str, str], ...] = field(repr=False)
+    _mask: Callable[[str], str] = field(default=str, repr=False)
 
     @classmethod
     def of(
@@ -58,8 +60,12 @@ class Redactor:
         extra_names: Iterable[str] = (),
         *,
         templates: Iterable[Mapping[str, Any]] = (),
+        mask: Callable[[str], str] = str,
     ) -> Redactor:
-        """``extra_names`` are parts of names, like Airflow's. ``templates`` are searched for variables."""
+        """``extra_names`` are parts of names, like Airflow's. ``templates`` are searched for variables.
+
+        ``mask`` hides the secrets that the caller knows by their value alone.
+        """
         extra = [
             re.sub(r"\\?[._-]", "[._-]", re.escape(name.strip())) for name in extra_names if name.strip()
         ]
@@ -78,12 +84,22 @@ class Redactor:
             names,
             blank._strings,
             tuple(sorted(spellings.items(), key=lambda pair: -len(pair[0]))),
+            mask,
         )
+
+    @classmethod
+    def leniently(cls, conf: Mapping[str, str], *others: Any, **options: Any) -> Redactor:
+        """For a job that we cannot refuse: a pattern that only Java reads is passed over."""
+        try:
+            return cls.of(conf, *others, **options)
+        except Failure:
+            readable = {key: value for key, value in conf.items() if not key.startswith("spark.redaction.")}
+            return cls.of(readable, *others, **options)
 
     def __call__(self, text: str) -> str:
         for spelling, replacement in self._spellings:
             text = text.replace(spelling, replacement)
-        text = _ASSIGNED.sub(f"={MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
+        text = _ASSIGNED.sub(f"={MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", self._mask(text)))
         return self._strings.sub(lambda match: match[0] and MASK, text) if self._strings else text
 
     def manifest(self, obj: Any) -> Any:

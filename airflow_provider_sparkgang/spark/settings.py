@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from airflow_provider_sparkgang.spark import conf_dir
 from airflow_provider_sparkgang.spark.advice import advise, ineffective
 from airflow_provider_sparkgang.spark.conf import ARGUMENT_KEYS, Reader, label, split_list
 from airflow_provider_sparkgang.spark.driver import driver_objects
@@ -48,12 +49,14 @@ def build_job(
     *,
     base: Path | None = None,
     defaults: Mapping[str, object] | None = None,
+    connection: Mapping[str, object] | None = None,
     fetch: Fetch | None = None,
     environ: Mapping[str, str] = os.environ,
 ) -> Job:
     """``settings`` has the operator's argument names; None or blank text means not given.
 
-    ``defaults`` is conf for keys that nothing else sets. ``fetch`` reads a pod template at a URL.
+    ``defaults`` is conf for keys that nothing else sets, and ``connection`` is conf that also beats a
+    properties file. ``fetch`` reads a pod template at a URL.
     """
     given = {
         name: value
@@ -62,7 +65,11 @@ def build_job(
     }
     reader = Reader({})
     _check_names(given, reader)
-    reader.conf = conf = fold(given, defaults or {}, base, reader)
+    folder = conf_dir.find(environ)
+    defaults_file = None if "properties_file" in given else conf_dir.defaults_file(folder)
+    reader.conf = conf = fold(
+        {"properties_file": defaults_file} | given, defaults or {}, base, reader, connection
+    )
     proxy_user = text(given.get("proxy_user", "")).strip() or None
     job = Job(
         application=text(given.get("application", "")).strip(),
@@ -75,6 +82,8 @@ def build_job(
         name_prefix=conf.get(_POD_NAME, "").removesuffix("-driver") or None,
         user=environ.get("SPARK_USER") or proxy_user or _login(),
         hadoop_conf_dir=Path(environ["HADOOP_CONF_DIR"]) if environ.get("HADOOP_CONF_DIR") else None,
+        conf_dir=folder,
+        defaults_file=defaults_file,
     )
     job = replace(job, version=_version(given.get("spark_version"), job, reader))
     _check_application(job, reader)
@@ -183,6 +192,11 @@ def _check_conf(job: Job, reader: Reader) -> None:
     if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", job.namespace):
         reader.refuse_value(
             f"{K8S}namespace", "which no namespace can be called", "use lower-case letters, digits and '-'."
+        )
+    if context := conf.get(f"{K8S}context"):
+        reader.refuse(
+            f"{K8S}context is set, but the cluster is chosen before the conf is read.",
+            f"remove it, and write cluster_context={context[:200]!r}, or --context for the command.",
         )
     for role in ROLES:
         if "-Xmx" in conf.get(f"spark.{role}.extraJavaOptions", ""):

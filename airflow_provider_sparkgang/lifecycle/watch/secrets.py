@@ -11,7 +11,6 @@ from airflow_provider_sparkgang.schedulers.evidence import Subject
 from airflow_provider_sparkgang.spark import properties
 from airflow_provider_sparkgang.spark.redaction import Redactor
 from airflow_provider_sparkgang.values import marks, pods
-from airflow_provider_sparkgang.values.findings import Failure
 from airflow_provider_sparkgang.values.resources import Manifest
 
 
@@ -39,8 +38,4 @@ async def redactor_for(api: Api, subject: Subject) -> Redactor:
             known[f"secret.{len(known)}"] = (arguments[place] if isinstance(place, int) else conf[place])[
                 start:end
             ]
-    try:
-        return Redactor.of(conf | known, arguments, templates=[driver["spec"]])
-    except Failure:  # a job of others, with a pattern that only Java reads
-        readable = {key: value for key, value in conf.items() if not key.startswith("spark.redaction.")}
-        return Redactor.of(readable | known, arguments, templates=[driver["spec"]])
+    return Redactor.leniently(conf | known, arguments, templates=[driver["spec"]])
