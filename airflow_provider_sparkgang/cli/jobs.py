@@ -120,7 +120,10 @@ def _order(command: str, flags: argparse.Namespace, rest: list[str]) -> Order:
     settings |= {name: getattr(flags, name) for name in (*_SETTINGS, "namespace", "application_file")}
     settings |= {"wait_for_completion": not flags.no_wait, "get_logs": not flags.no_logs}
     options = {name: value for name, _ in _OPTIONS.values() if (value := getattr(flags, name)) is not None}
-    owner = Owner("cli", "sparkgang", command, uuid.uuid4().hex if command == "submit" else command)
+    # Those who wait behind this job are told these two names.
+    source = flags.application_file or settings.get("application")
+    name = settings.get("name") or (Path(source).stem if source else command)
+    owner = Owner("cli", "sparkgang", name, uuid.uuid4().hex if command == "submit" else command)
     order = make_order(
         settings, Surroundings(owner, base=Path.cwd(), defaults=defaults, scheduler_options=options)
     )

@@ -21,6 +21,7 @@ from airflow_provider_sparkgang.lifecycle.waiting import wait
 from airflow_provider_sparkgang.spark.driver import master_url
 from airflow_provider_sparkgang.values import marks, pods
 from airflow_provider_sparkgang.values.findings import Failure, Finding, raise_errors, skipped, warning
+from airflow_provider_sparkgang.values.phrases import count
 from airflow_provider_sparkgang.values.resources import Manifest
 
 
@@ -152,7 +153,8 @@ def _introduce(clearance: Clearance, report: Report) -> None:
     report.say(plan.summary())
     if (cap := plan.job.conf.get(PENDING_CAP)) != plan.order.job.conf.get(PENDING_CAP):
         report.say(
-            f"Spark may have {cap} executors pending at a time ({PENDING_CAP}), since no more can fit."
+            f"Spark may have {count(int(cap or 0), 'executor')} pending at a time ({PENDING_CAP}), "
+            "since no more can fit."
         )
     for finding in clearance.findings:
         if finding.severity == "warning":

@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import random
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from airflow_provider_sparkgang.kube import kinds
 from airflow_provider_sparkgang.kube.api import Api
@@ -31,6 +32,10 @@ async def enter(api: Api, namespace: str, key: str, entry: Entry, *, absent: Col
     while True:
         # The ledger first: a grant that it no longer has then shows as pods.
         stored = await api.get(kinds.CONFIG_MAP, namespace, ledger.NAME)
+        if stored is None:
+            # Creating it comes before the sums, since a quota may count ConfigMaps.
+            await _create(api, namespace, {key: replace(entry, state="waiting").dump()})
+            continue
         quotas, pods = await asyncio.gather(api.list(kinds.QUOTA, namespace), api.list(kinds.POD, namespace))
         before = ledger.load(stored)
         entries = {
@@ -55,7 +60,7 @@ async def enter(api: Api, namespace: str, key: str, entry: Entry, *, absent: Col
         changes = (
             {key: own} if only_joins else {name: after.get(name) for name in before.keys() | after.keys()}
         )
-        if await _write(api, namespace, stored, changes, atomic=not only_joins):
+        if await _write(api, stored, changes, atomic=not only_joins):
             return obstacle
         await asyncio.sleep(random.uniform(0.02, 0.2))
 
@@ -65,11 +70,11 @@ async def renew(api: Api, namespace: str, key: str) -> bool:
     while True:
         stored = await api.get(kinds.CONFIG_MAP, namespace, ledger.NAME)
         entry = ledger.load(stored).get(key)
-        if entry is None or entry.state != "granted":
+        if stored is None or entry is None or entry.state != "granted":
             return False
         # A write, and not just a look: it defeats whoever is about to drop the grant on an older reading.
         if await _write(
-            api, namespace, stored, {key: replace(entry, until=time.time() + grant_seconds(api))}, atomic=True
+            api, stored, {key: replace(entry, until=time.time() + grant_seconds(api))}, atomic=True
         ):
             return True
         await asyncio.sleep(random.uniform(0.02, 0.2))
@@ -82,13 +87,21 @@ async def leave(api: Api, namespace: str, *keys: str) -> None:
             await api.delete(stored, if_unchanged=True)
 
 
-async def wait(api: Api, namespace: str, key: str, say: Callable[[str], None]) -> None:
-    """Returns when the turn has come, or when only a new preflight can tell what to do."""
+async def wait(
+    api: Api, namespace: str, key: str, say: Callable[[str], None], clear: Callable[[Entry], Awaitable[None]]
+) -> None:
+    """Returns when the turn has come, or when only a new preflight can tell what to do.
+
+    ``clear`` removes what a worker left that died with a grant.
+    """
     idle_since: dict[str, float] = {}
     async with feeds.of(api, namespace, kinds.POD, kinds.QUOTA, kinds.CONFIG_MAP) as feed:
         while True:
             feed.check()
             review = await feed.remember("ledger", _GLANCE, lambda: _review(feed))
+            for grant in review.forsaken:
+                with suppress(Refused, Unreachable):
+                    await feed.remember(grant.gang, api.access.patience, partial(clear, grant))
             entry, standing = review.entries.get(key), review.standings.get(key)
             absent = _idle(review, key, idle_since, api.access.patience)
             if standing and standing.outgrown:
@@ -127,27 +140,20 @@ def _idle(review: Review, key: str, since: dict[str, float], patience: float) ->
     return [other for other, then in ready.items() if now - then > patience]
 
 
-async def _write(
-    api: Api, namespace: str, stored: Manifest | None, changes: Mapping[str, Entry | None], *, atomic: bool
-) -> bool:
-    data = {key: entry and entry.dump() for key, entry in changes.items()}
-    if stored:
-        guard = {"resourceVersion": stored["metadata"]["resourceVersion"]} if atomic else {}
-        return bool(
-            await api.patch(kinds.CONFIG_MAP, namespace, ledger.NAME, {"metadata": guard, "data": data})
-        )
-    metadata = {
-        "name": ledger.NAME,
-        "namespace": namespace,
-        "labels": {"app.kubernetes.io/managed-by": "sparkgang"},
+async def _write(api: Api, stored: Manifest, changes: Mapping[str, Entry | None], *, atomic: bool) -> bool:
+    metadata = stored["metadata"]
+    patch = {
+        "metadata": {"resourceVersion": metadata["resourceVersion"]} if atomic else {},
+        "data": {key: entry and entry.dump() for key, entry in changes.items()},
     }
+    return bool(await api.patch(kinds.CONFIG_MAP, metadata["namespace"], ledger.NAME, patch))
+
+
+async def _create(api: Api, namespace: str, data: Mapping[str, str]) -> None:
+    labels = {"app.kubernetes.io/managed-by": "sparkgang"}
+    metadata = {"name": ledger.NAME, "namespace": namespace, "labels": labels}
     try:
-        created = await api.create(
-            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
-        )
+        await api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
     except Refused as refusal:
         if refusal.reason != "AlreadyExists":
             raise
-        return False
-    # After a lost answer, what was found may be somebody else's.
-    return bool(created.get("data") == data)

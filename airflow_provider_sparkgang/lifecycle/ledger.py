@@ -52,6 +52,8 @@ class Review:
     entries: dict[str, Entry]
     #: In the order of the line.
     standings: dict[str, Standing]
+    #: Grants whose time ran out before their job was complete enough to start.
+    forsaken: list[Entry]
 
 
 def load(stored: Manifest | None) -> dict[str, Entry]:
@@ -75,7 +77,7 @@ def review(
     for pod in stored_pods:
         gangs.setdefault(pods.labels(pod).get(marks.GANG, ""), []).append(pod)
     kept = {
-        key: entry for key, entry in entries.items() if not is_spent(entry, gangs.get(entry.gang, []), now)
+        key: entry for key, entry in entries.items() if not _is_spent(entry, gangs.get(entry.gang, []), now)
     }
     books = {pods.name(quota): _Book(quota, gangs, kept.values()) for quota in stored_quotas}
     standings = {}
@@ -90,11 +92,27 @@ def review(
             ahead.append(entry.who)
             for book, peak in mine:
                 book.promised = add(book.promised, peak)
-    return Review(kept, standings)
+    forsaken = [entry for entry in entries.values() if _is_forsaken(entry, gangs.get(entry.gang, []), now)]
+    return Review(kept, standings, forsaken)
 
 
-def is_spent(entry: Entry, gang: list[Manifest], now: float) -> bool:
-    driver = next((pod for pod in gang if pods.role(pod) == "driver"), None)
+def is_half_launched(driver: Manifest) -> bool:
+    """Such a driver waits for a conf that may never come, and is charged to the quota meanwhile."""
+    launching = pods.annotations(driver).get(marks.CUSTODY) == "launching"
+    return launching and pods.is_live(driver) and not pods.has_started(driver)
+
+
+def _driver(gang: list[Manifest]) -> Manifest | None:
+    return next((pod for pod in gang if pods.role(pod) == "driver"), None)
+
+
+def _is_forsaken(entry: Entry, gang: list[Manifest], now: float) -> bool:
+    driver = _driver(gang)
+    return entry.state == "granted" and now > entry.until and (driver is None or is_half_launched(driver))
+
+
+def _is_spent(entry: Entry, gang: list[Manifest], now: float) -> bool:
+    driver = _driver(gang)
     if entry.state != "granted" or driver is None:
         return now > entry.until
     running = sum(

@@ -9,14 +9,16 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.kube.errors import Refused, Unreachable
-from airflow_provider_sparkgang.lifecycle import cleanup, gate, locate
+from airflow_provider_sparkgang.lifecycle import cleanup, gate, ledger, locate
 from airflow_provider_sparkgang.lifecycle.report import Report
 from airflow_provider_sparkgang.lifecycle.ticket import Signal, Ticket
 from airflow_provider_sparkgang.lifecycle.watch.verdict import queue_timeout
 from airflow_provider_sparkgang.lifecycle.watch.watcher import Watcher
+from airflow_provider_sparkgang.values import marks, pods
 from airflow_provider_sparkgang.values.findings import Failure, Finding
 
 _LOOK_EVERY = 3
@@ -83,7 +85,9 @@ async def _queue(api: Api, ticket: Ticket, story: _Story) -> Signal:
             if ticket.not_before:
                 await asyncio.sleep(ticket.not_before - time.time())
             else:
-                await gate.wait(api, ticket.namespace, ticket.owner, story.say)
+                await gate.wait(
+                    api, ticket.namespace, ticket.owner, story.say, partial(_clear, api, ticket.namespace)
+                )
     except TimeoutError:
         pass
     if ticket.queue_deadline is None or time.time() < ticket.queue_deadline - 0.05:
@@ -91,6 +95,17 @@ async def _queue(api: Api, ticket: Ticket, story: _Story) -> Signal:
     waiting = story.lines[-1] if story.lines else ticket.reason
     remedy = "raise the quota or queue_timeout, or make the gang smaller with min_executors."
     return Signal("failed", ticket, queue_timeout(time.time() - ticket.began, waiting, remedy))
+
+
+async def _clear(api: Api, namespace: str, grant: ledger.Entry) -> None:
+    """A grant is a lease: what its holder has not made into a job in time, those behind it may remove."""
+    selector = f"{marks.GANG}={grant.gang}"
+    for driver in await cleanup.drivers(api, namespace, selector):
+        if not (ledger.is_half_launched(driver) and await api.delete(driver, if_unchanged=True)):
+            return
+    for group in await cleanup.groups(api, namespace, selector):
+        if pods.created_at(group) < grant.until:
+            await api.delete(group)
 
 
 async def _watch(api: Api, ticket: Ticket, story: _Story) -> Signal:

@@ -9,6 +9,9 @@ rules:
   - apiGroups: [""] # do the job's Secrets exist? A job with a keytab or driver credentials needs create and patch
     resources: [secrets]
     verbs: [get, create, patch]
+  - apiGroups: [sparkoperator.k8s.io] # has a SparkApplication that the sensor waits for failed without a driver?
+    resources: [sparkapplications]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -57,6 +57,14 @@ class Space:
     def drivers(self):
         return self.list("pods", "spark-role=driver")
 
+    def pods_asked_for(self, status):
+        """The names of the pods whose creation got this answer, by the audit log. Dry runs do not count."""
+        wanted = ("create", "pods", False, status)
+        audit = self.sandbox.audit(self.namespace)
+        return [
+            each.name for each in audit if (each.verb, each.resource, each.dry_run, each.status) == wanted
+        ]
+
     def quota(self, hard, name="spark-quota", **spec):
         """Returns once admission enforces it."""
         self.create("resourcequotas", name, spec={"hard": hard, **spec})

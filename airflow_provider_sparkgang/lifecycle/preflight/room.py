@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from airflow_provider_sparkgang.kube import kinds
 from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.kube.errors import Refused
+from airflow_provider_sparkgang.lifecycle import ledger
 from airflow_provider_sparkgang.lifecycle import quota as quotas
 from airflow_provider_sparkgang.lifecycle.plan import PENDING_CAP, Plan
 from airflow_provider_sparkgang.lifecycle.preflight.admission import Answers
@@ -29,8 +30,7 @@ from airflow_provider_sparkgang.values.resources import (
 from airflow_provider_sparkgang.values.scalars import integer
 
 _EXCEEDED = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: \S+, limited: (\S+)")
-#: The driver writes its executors' conf into one.
-_EXECUTOR_CONF = {"apiVersion": "v1", "kind": "ConfigMap"}
+_CONFIG_MAP = {"apiVersion": "v1", "kind": "ConfigMap"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ async def read_quotas(api: Api, plan: Plan) -> Quotas:
 def fit(plan: Plan, job: Answers, placeholders: Answers, known: Quotas, queue_limit: Resources) -> Fit:
     demand = _demand(plan, job.admitted | placeholders.admitted)
     stored = known.stored or []
-    findings = [finding for quota in stored for finding in too_small(quota, demand)]
+    fixtures = ["kube-root-ca.crt", *([ledger.NAME] if plan.order.around.gate else [])]
+    beside = [Part(f"ConfigMap {name}", 1, _CONFIG_MAP) for name in fixtures]
+    findings = [finding for quota in stored for finding in _too_small(quota, demand, beside)]
     if known.stored is None:
         message = "Airflow may not list resourcequotas, so the gang's peak was not checked against them."
         findings.append(skipped("QuotaNotChecked", message, "grant list and watch on resourcequotas."))
@@ -83,9 +85,9 @@ def fit(plan: Plan, job: Answers, placeholders: Answers, known: Quotas, queue_li
     return Fit(findings, peaks, min(caps, default=None))
 
 
-def too_small(quota: Manifest, demand: Demand) -> Iterator[Finding]:
+def _too_small(quota: Manifest, demand: Demand, beside: list[Part]) -> Iterator[Finding]:
     """Against the floor of the peak: one pending executor is the least that makes progress."""
-    hard, floor = quotas.hard(quota), demand.peak(quota, 1)
+    hard, floor = quotas.hard(quota), add(demand.peak(quota, 1), quotas.charge(quota, beside))
     names = sorted(exceeding(floor, hard), key=lambda name: (name.startswith("limits."), name))
     for name in names:
         # With equal requests and limits, one sum says it all.
@@ -94,7 +96,7 @@ def too_small(quota: Manifest, demand: Demand) -> Iterator[Finding]:
             continue
         moment = max(demand.moments(1), key=lambda parts: quotas.charge(quota, parts).get(name, 0))
         need, allowed = format_quantity(name, floor[name]), format_quantity(name, hard[name])
-        terms = " + ".join(term for part in moment if (term := _term(quota, part, name)))
+        terms = " + ".join(term for part in moment + beside if (term := _term(quota, part, name)))
         together = " (YuniKorn holds these at once)" if "placeholder" in terms else ""
         also = [each for each in names if each != name and each.replace("limits.", "requests.") == name]
         yield error(
@@ -113,7 +115,8 @@ def _demand(plan: Plan, admitted: Mapping[str, Manifest]) -> Demand:
         executor,
         plan.shape.executors,
         [replace(each, pod=admitted.get(each.label, each.pod)) for each in plan.gang.placeholders],
-        [*dependents, *filter(None, [plan.gang.group]), _EXECUTOR_CONF, *_ephemeral_claims(driver)],
+        # The driver writes its executors' conf into a ConfigMap.
+        [*dependents, *filter(None, [plan.gang.group]), _CONFIG_MAP, *_ephemeral_claims(driver)],
         [*executor_claims(plan.job), *_ephemeral_claims(executor)],
     )
 

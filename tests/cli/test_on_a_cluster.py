@@ -1,0 +1,82 @@
+"""`sparkgang check` and `submit`, as processes."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.sandbox_scenes import eventually
+from tests.support.spaces import SPARKGANG
+
+JOB = ["--image", "acme/spark:4.0.1", "--service-account", "spark", "local:///opt/job.py"]
+
+
+def test_check_sizes_the_gang_as_admission_leaves_it_and_creates_nothing(space, scheduler):
+    defaults = {"type": "Container", "default": {"cpu": "2", "memory": "1Gi"}}
+    space.create("limitranges", "defaults", spec={"limits": [defaults]})
+    template = json.dumps({"spec": {"containers": [{"name": "spark"}, {"name": "sidecar", "image": "any"}]}})
+
+    status, answer = space.command(
+        "check", "--scheduler", scheduler, "--executor-pod-template", template, *JOB
+    )
+
+    assert (status, answer["ok"]) == (0, True), answer["findings"]
+    assert answer["executor"]["requests"] == {"cpu": 3000, "memory": (1433 + 1024) * 2**20}
+    assert answer["gang"]["resources"]["cpu"] == "7"
+    writes = [
+        each
+        for each in space.sandbox.audit(space.namespace)
+        if each.user.endswith(":airflow") and each.verb != "get"
+    ]
+    assert {each.resource for each in writes if each.verb != "list" and not each.dry_run} <= {
+        "localsubjectaccessreviews"
+    }
+
+
+def test_submit_prints_one_object_with_the_result(space, scheduler):
+    queue = space.queue(scheduler)
+
+    status, answer = space.command("submit", "--scheduler", scheduler, "--scheduler-queue", queue, *JOB)
+
+    assert (status, answer["ok"], answer["queue"], answer["executors"]) == (0, True, queue, 2)
+    assert answer["driver_pod"] in space.pods_asked_for(201)
+    space.assert_released()
+
+
+def test_a_failed_job_exits_1_and_still_says_which_it_was(space):
+    status, answer = space.command(
+        "submit", "--scheduler", "volcano", "--conf", "spark.sandbox.exitCode=3", *JOB
+    )
+
+    assert (status, answer["ok"], answer["findings"][0]["code"]) == (1, False, "DriverFailed")
+    assert [driver["metadata"]["name"] for driver in space.drivers()] == [answer["driver_pod"]]
+    space.assert_released()
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_submit_stops_its_job(space, interruption):
+    line = [
+        "submit",
+        "--kubeconfig",
+        space.kubeconfig,
+        "--scheduler",
+        "volcano",
+        "--conf",
+        "spark.sandbox.workSeconds=forever",
+    ]
+    with subprocess.Popen(
+        [SPARKGANG, *line, "-n", space.namespace, *JOB], stdout=subprocess.PIPE, text=True
+    ) as process:
+        assert any("gang complete" in each for each in process.stdout)
+        process.send_signal(interruption)
+        assert process.wait() == 130
+    space.assert_released()
+    eventually(lambda: not space.drivers())
+
+
+def test_a_kubeconfig_that_is_missing_is_named(space, tmp_path):
+    status, answer = space.command("check", "--scheduler", "volcano", *JOB, kubeconfig=str(tmp_path / "gone"))
+
+    assert status == 1
+    assert str(tmp_path / "gone") in answer["findings"][0]["message"]

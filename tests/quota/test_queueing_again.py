@@ -1,0 +1,74 @@
+"""YuniKorn's Hard timeout also ends gangs that only wait, so they go round again within one try."""
+
+import threading
+from contextlib import ExitStack
+
+from airflow_provider_sparkgang import YuniKorn
+from tests.support.dag_runs import run_task
+from tests.support.racers import racing
+from tests.support.sandbox_scenes import eventually
+from tests.support.scheduler_scenes import reserved_for
+
+AGAIN = "Withdrew the gang, and will queue again"
+
+
+def test_a_job_that_waits_longer_than_the_placeholder_timeout_succeeds_without_a_retry(space):
+    queue = space.queue("yunikorn", cpu=5)
+    holder = space.job({"workSeconds": "forever"}, scheduler=YuniKorn(queue=queue), wait_for_completion=False)
+    holder = space.hook().submit(**holder)
+
+    def make_room_after_a_timeout():
+        eventually(
+            lambda: sum(name.endswith("-driver") for name in space.pods_asked_for(201)) > 2, seconds=200
+        )
+        space.hook().kill(holder["application_id"], namespace=space.namespace)
+
+    helper = threading.Thread(target=make_room_after_a_timeout)
+    helper.start()
+    task = run_task(space, retries=2, **space.job(scheduler=YuniKorn(queue=queue, placeholder_timeout=3)))
+    helper.join()
+
+    assert (task.state, task.tries) == ("success", 1), task.log
+    assert "2 of 3 placeholders" in task.log
+    assert AGAIN in task.log
+    assert task.result["seconds_queued"] > 3
+    space.assert_released()
+
+
+def test_two_gangs_in_different_queues_that_block_each_other_both_succeed(space, tmp_path):
+    """Each gang needs both nodes, and holds the one for its driver."""
+    sandbox, namespace = space.sandbox, space.namespace
+
+    def job(name):
+        def template(role):
+            marks, placement = reserved_for(namespace)
+            return {"spec": placement | {"nodeSelector": marks["labels"] | {role: name}}}
+
+        queue = sandbox.add_yunikorn_queue(f"{namespace}-{name}")
+        return space.job(
+            scheduler=YuniKorn(queue=queue, placeholder_timeout=8),
+            num_executors=1,
+            **{f"{role}_pod_template": template(role) for role in ("driver", "executor")},
+        )
+
+    def label(node, **labels):
+        space.api.patch(f"/api/v1/nodes/{node}", {"metadata": {"labels": labels}})
+
+    def nodes_held():
+        return {pod["spec"].get("nodeName") for pod in space.list("pods")} - {None}
+
+    with ExitStack() as stack:
+        for name in "ab":
+            sandbox.add_node(f"{namespace}-{name}", 1, **reserved_for(namespace)[0])
+            stack.callback(sandbox.remove_node, f"{namespace}-{name}")
+            label(f"{namespace}-{name}", driver=name)
+        racers = stack.enter_context(racing(space.kubeconfig, tmp_path, {name: job(name) for name in "ab"}))
+        eventually(lambda: len(nodes_held()) == 2)
+        label(f"{namespace}-a", executor="b")
+        label(f"{namespace}-b", executor="a")
+        results = [racer.result() for racer in racers.values()]
+
+    assert all(result["seconds_queued"] > 7 for result in results)
+    assert any(AGAIN in racer.log for racer in racers.values())
+    assert all("1 of 2 placeholders placed" in racer.log for racer in racers.values())
+    space.assert_released()

@@ -1,0 +1,77 @@
+"""Twenty tasks at once in a namespace whose quota holds three gangs."""
+
+import json
+
+import pytest
+
+from airflow_provider_sparkgang import Volcano, YuniKorn
+from tests.support.fault_proxy import FaultProxy, Hold
+from tests.support.racers import racing
+from tests.support.sandbox_scenes import eventually
+
+#: A driver and two executors of one core each. YuniKorn's placeholders make the peak five.
+PEAK = {"volcano": 3, "yunikorn": 5}
+
+
+def crowd(space, scheduler, size, gangs, **script):
+    space.quota({"requests.cpu": gangs * PEAK[scheduler]})
+    options = {"volcano": Volcano, "yunikorn": YuniKorn}[scheduler](queue=space.queue(scheduler))
+    return {f"task-{n}": space.job(script, scheduler=options, get_logs=False) for n in range(size)}
+
+
+def ledger(space):
+    stored = [each for each in space.list("configmaps") if each["metadata"]["name"] == "sparkgang-ledger"]
+    return [json.loads(text) for each in stored for text in each.get("data", {}).values()]
+
+
+def test_twenty_tasks_take_turns_and_no_pod_is_refused(space, scheduler, tmp_path):
+    with racing(space.kubeconfig, tmp_path, crowd(space, scheduler, 20, gangs=3)) as racers:
+        # A stand-in driver ends only after both of its executors have run.
+        results = [racer.result() for racer in racers.values()]
+
+    assert space.pods_asked_for(403) == []
+    created = space.pods_asked_for(201)
+    assert sorted(name for name in created if name.endswith("-driver")) == sorted(
+        each["driver_pod"] for each in results
+    )
+    assert sum("-exec-" in name for name in created) == 40
+    logs = "".join(racer.log for racer in racers.values())
+    peak = PEAK[scheduler]
+    assert f"ResourceQuota {space.namespace}/spark-quota: the gang needs {peak} cores at its peak" in logs
+    assert f"of {3 * peak} cores is free; held by race.task-" in logs
+    assert "; behind race.task-" in logs
+    space.assert_released()
+
+
+def test_without_the_gate_the_same_race_has_pods_refused(space, scheduler, tmp_path):
+    with racing(space.kubeconfig, tmp_path, crowd(space, scheduler, 20, gangs=3), gate=False):
+        assert eventually(lambda: space.pods_asked_for(403))
+
+
+def test_tasks_that_die_in_the_line_do_not_block_the_rest(space, scheduler, tmp_path):
+    jobs = crowd(space, scheduler, 5, gangs=1)
+    whole_quota = {"name": "main", "image": "any", "resources": {"requests": {"cpu": PEAK[scheduler]}}}
+    space.create("pods", "squatter", spec={"containers": [whole_quota]})
+    with racing(space.kubeconfig, tmp_path, jobs, patience=4) as racers:
+        line = eventually(lambda: len(entries := ledger(space)) == 5 and entries)
+        for entry in sorted(line, key=lambda entry: entry["since"])[:3]:
+            racers.pop(entry["who"].removeprefix("race.")).kill()
+        space.api.delete(space.path("pods", "squatter"))
+        assert len({racer.result()["application_id"] for racer in racers.values()}) == 2
+    assert space.pods_asked_for(403) == []
+
+
+@pytest.mark.parametrize("next_step", ["pods", "services"], ids=["before the driver", "before its conf"])
+def test_a_task_that_dies_just_past_the_gate_does_not_block_the_rest(space, scheduler, tmp_path, next_step):
+    jobs = crowd(space, scheduler, 3, gangs=1)
+    with FaultProxy(space) as proxy:
+        hold = proxy.inject(Hold(), verb="create", resource=next_step)
+        with racing(proxy.kubeconfig, tmp_path, {"doomed": jobs.pop("task-0")}, patience=5):
+            assert hold.reached.wait(100)
+    assert [entry["state"] for entry in ledger(space)] == ["granted"]
+
+    with racing(space.kubeconfig, tmp_path, jobs, patience=5) as racers:
+        assert len({racer.result()["application_id"] for racer in racers.values()}) == 2
+
+    assert space.pods_asked_for(403) == []
+    space.assert_released()

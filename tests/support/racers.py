@@ -1,0 +1,68 @@
+"""Many tasks that start at one moment, each in a process of its own."""
+
+import asyncio
+import json
+import multiprocessing
+from argparse import Namespace
+from contextlib import contextmanager, redirect_stdout
+
+from airflow_provider_sparkgang.cli.terminal import Terminal
+from airflow_provider_sparkgang.kube.access import Access
+from airflow_provider_sparkgang.kube.api import connect
+from airflow_provider_sparkgang.lifecycle import flow, outline
+from airflow_provider_sparkgang.lifecycle.order import Surroundings, make_order
+from airflow_provider_sparkgang.lifecycle.owner import Owner
+
+# Forking from a server that has done the imports spares each process seconds of CPU.
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["kubernetes", "airflow_provider_sparkgang.cli.jobs"])
+
+
+def _submit(folder, job, access, gate, start):
+    async def run():
+        async with connect(access) as api:
+            return await flow.run(api, order, report)
+
+    with (folder / "log").open("w") as log, redirect_stdout(log):
+        report = Terminal(Namespace(json=False))
+        order = make_order(job, Surroundings(Owner("test", "race", folder.name, str(folder)), gate=gate))
+        start.wait()
+        ending = asyncio.run(run())
+        assert ending.kind == "succeeded", ending.finding
+    (folder / "result").write_text(json.dumps(outline.result(ending)))
+
+
+class Racer:
+    def __init__(self, folder, *arguments):
+        self._folder = folder
+        folder.mkdir(parents=True)
+        self.process = _context.Process(target=_submit, args=(folder, *arguments))
+        self.process.start()
+
+    @property
+    def log(self):
+        return (self._folder / "log").read_text()
+
+    def result(self):
+        self.process.join()
+        assert self.process.exitcode == 0, self.log
+        return json.loads((self._folder / "result").read_text())
+
+    def kill(self):
+        self.process.kill()
+        self.process.join()
+
+
+@contextmanager
+def racing(kubeconfig, folder, jobs, *, gate=True, patience=60):
+    """`jobs` has each job's settings under its task id. The DAG is `race`."""
+    start, racers = _context.Barrier(len(jobs) + 1), {}
+    access = Access(config_file=str(kubeconfig), patience=patience)
+    try:
+        for name, job in jobs.items():
+            racers[name] = Racer(folder / name, job, access, gate, start)
+        start.wait(timeout=200)
+        yield dict(racers)
+    finally:
+        for racer in racers.values():
+            racer.kill()
