@@ -11,6 +11,12 @@ from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
+#: Airflow's scheduler fails a task that it queues again before it has heard that the deferring worker ended.
+_QUIET_SECONDS = 10
+
+#: The loop itself holds its tasks only weakly.
+_stopping: set[asyncio.Task[None]] = set()
+
 
 def backstop(deadline: float | None) -> timedelta | None:
     """A defer timeout, for when no triggerer runs to enforce the deadline."""
@@ -25,33 +31,52 @@ class SparkGangTrigger(BaseTrigger):
     :param cluster: The id of the Kubernetes connection, and what overrides its fields.
     :param ticket: What to wait for, by name and UID, with absolute deadlines.
     :param kill_on_failure: For a sensor: stop the application if the task is marked failed.
+    :param deferred_at: Seconds since the epoch; by default now.
     """
 
     def __init__(
-        self, *, cluster: dict[str, Any], ticket: dict[str, Any], kill_on_failure: bool = False
+        self,
+        *,
+        cluster: dict[str, Any],
+        ticket: dict[str, Any],
+        kill_on_failure: bool = False,
+        deferred_at: float | None = None,
+        **_of_a_later_release: Any,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.cluster = cluster
         self.ticket = ticket
         self.kill_on_failure = kill_on_failure
+        self.deferred_at = time.time() if deferred_at is None else deferred_at
         self._fired = False
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        arguments = {"cluster": self.cluster, "ticket": self.ticket, "kill_on_failure": self.kill_on_failure}
+        arguments = {
+            name: getattr(self, name) for name in ("cluster", "ticket", "kill_on_failure", "deferred_at")
+        }
         return "airflow_provider_sparkgang.triggers.spark_gang.SparkGangTrigger", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         payload = await (await _vigil()).wait(self)
+        if self.task_instance:  # dag.test() has no scheduler
+            await asyncio.sleep(min(self.deferred_at + _QUIET_SECONDS - time.time(), _QUIET_SECONDS))
         self._fired = True
         yield TriggerEvent(payload)  # type: ignore[no-untyped-call]
 
     async def on_kill(self) -> None:
         if not self._fired:
-            await (await _vigil()).stop_if_abandoned(self)
+            # Airflow gives up on this after 30 s, which a busy triggerer can spend on one question.
+            task = asyncio.create_task(self._stop_if_abandoned())
+            _stopping.add(task)
+            task.add_done_callback(_stopping.discard)
+            await asyncio.shield(task)
 
     async def cleanup(self) -> None:
         if not hasattr(BaseTrigger, "on_kill"):  # before Airflow 3.3
             await self.on_kill()
+
+    async def _stop_if_abandoned(self) -> None:
+        await (await _vigil()).stop_if_abandoned(self)
 
 
 async def _vigil() -> Any:

@@ -20,7 +20,7 @@ from airflow_provider_sparkgang.version_compat import BaseHook
 
 Result = TypeVar("Result")
 
-#: Airflow gives ``on_kill`` 30 s in all.
+#: Before Airflow 3.3, a triggerer that shuts down waits for this too.
 _KILL_PATIENCE = 10
 
 # This module is imported off the event loop, so these are too.

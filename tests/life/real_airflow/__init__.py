@@ -1,0 +1,1 @@
+"""A package, so that its tests share one Airflow, which stops after the last of them."""
