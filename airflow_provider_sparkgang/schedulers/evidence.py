@@ -60,6 +60,8 @@ class Snapshot:
     #: The server's words, from a dry run or the driver's log, if executors are being refused. None
     #: until somebody has looked.
     refusal: str | None = None
+    #: What a probe learnt about a full ResourceQuota while placeholders were missing.
+    crowding: str = ""
     #: The driver's last lines, once it has ended.
     log_tail: Sequence[str] = ()
 
@@ -96,6 +98,8 @@ class Reading:
     remember: Sequence[str] = ()
     #: Some placeholders are missing, so a dry run of them may tell why.
     probe_placeholders: bool = False
+    #: The remedy is worth saying during the wait, which may otherwise never end.
+    urgent: bool = False
 
 
 def holders(held: Iterable[tuple[str, Resources]]) -> str:

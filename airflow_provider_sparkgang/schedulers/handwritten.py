@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
+from airflow_provider_sparkgang import schedulers
 from airflow_provider_sparkgang.schedulers.gang import Shape
+from airflow_provider_sparkgang.spark.advice import ineffective
 from airflow_provider_sparkgang.spark.job import ROLES, Job
-from airflow_provider_sparkgang.values.findings import Failure, error
+from airflow_provider_sparkgang.values.findings import Failure, Finding, error
+from airflow_provider_sparkgang.values.phrases import count, some
 from airflow_provider_sparkgang.values.resources import (
     MIB,
     Manifest,
@@ -20,6 +24,9 @@ from airflow_provider_sparkgang.values.scalars import text
 
 Mark = Literal["label", "annotation"]
 Value = TypeVar("Value")
+
+_RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods")
+_BINARY = re.compile(r"(?i)(?<=[\d.])([kmgtp])ib?$")
 
 
 def conf_key(role: str, mark: Mark, key: str) -> str:
@@ -40,6 +47,22 @@ def stated(job: Job, mark: Mark, key: str, roles: Iterable[str] = ROLES) -> dict
         elif key in template:
             found[f"the {mark} {key} of the {role} pod template"] = text(template[key]).strip()
     return found
+
+
+def idle_settings(job: Job, scheduler: str, misplaced: Mapping[tuple[Mark, str], str]) -> Iterator[Finding]:
+    """Those of another scheduler, and the marks in ``misplaced``, which gives the remedy for each."""
+    keys = list(job.conf)
+    for template in job.templates.values():
+        metadata = template.get("metadata") or {}
+        keys += [*(metadata.get("labels") or ()), *(metadata.get("annotations") or ())]
+    for other in schedulers.names():
+        signature = schedulers.find(other).options.signature if other != scheduler else ()
+        if found := sorted({key for key in keys if any(part in key for part in signature)}):
+            why = f"only {other} reads it, and the job runs on {scheduler}"
+            yield ineffective(some(found, 3), why, "remove it, or change the scheduler.")
+    for (mark, key), remedy in misplaced.items():
+        for where in list(stated(job, mark, key))[:1]:
+            yield ineffective(where, f"{scheduler} reads no such {mark}", remedy)
 
 
 def word(value: object) -> str | None:
@@ -77,11 +100,13 @@ def fields(value: Any, known: Iterable[str], what: str) -> Manifest:
     spellings = {key.lower(): key for key in known}
     result: Manifest = {}
     for key, item in value.items():
-        spelling = spellings.get(key.strip().lower().replace("_", ""))
+        spelling = spellings.get(re.sub(r"[\s_-]", "", key).lower())
         if spelling is None:
-            near = difflib.get_close_matches(key, list(spellings.values()), 1)
+            near = difflib.get_close_matches(key[:80], list(spellings.values()), 1)
             remedy = f"write {near[0]}." if near else f"use only {', '.join(spellings.values())}."
-            raise invalid(f"{what} has the unknown key {key!r}, which would be dropped silently.", remedy)
+            raise invalid(
+                f"{what} has the unknown key {key[:80]!r}, which would be dropped silently.", remedy
+            )
         if spelling in result:
             raise invalid(f"{what} has {spelling} twice.", "keep one of them.")
         if item is not None:
@@ -89,24 +114,52 @@ def fields(value: Any, known: Iterable[str], what: str) -> Manifest:
     return result
 
 
+def texts(value: Any, what: str) -> dict[str, str]:
+    """Labels and the like. One number among them would make a scheduler drop the whole document."""
+    if not isinstance(value, dict) or any(isinstance(item, dict | list) for item in value.values()):
+        raise invalid(f"{what} is not a mapping of names to single values.", "write it as in a pod.")
+    return {key: text(item) for key, item in value.items() if item is not None}
+
+
 def quantities(value: Any, what: str) -> Resources:
     if not isinstance(value, dict):
         raise invalid(f"{what} is not a mapping.", 'write it like {"cpu": 2, "memory": "4Gi"}.')
     amounts = {}
     for key, quantity in value.items():
-        name = key.strip() if "/" in key or "-" in key else key.strip().lower().replace("vcore", "cpu")
+        if (name := _resource(key, what)) in amounts:
+            raise invalid(f"{what} has {name} twice.", "keep one of them.")
+        spelt = re.sub(r"(?<=[\d.])\s+(?=[a-zA-Z])", "", text(quantity).strip()[:80])
         try:
-            amounts[name] = parse_quantity(name, text(quantity))
+            amounts[name] = parse_quantity(name, _BINARY.sub(lambda unit: f"{unit[1].upper()}i", spelt))
         except ValueError as problem:
             raise invalid(
                 f"{what}, {name}: {problem}.", "Spark's 4g is 4Gi here, and 512m is 512Mi."
             ) from None
         if name == "memory" and 0 < amounts[name] < MIB:
             raise invalid(
-                f"{what} has {text(quantity)} of memory, which Kubernetes reads as {amounts[name]} bytes.",
+                f"{what} has {spelt} of memory, which Kubernetes reads as {count(amounts[name], 'byte')}.",
                 "write Mi or Gi: Spark's 512m is 512Mi here.",
             )
+        if amounts[name] >= 2**63:
+            raise invalid(f"{what} has {spelt} of {name}, more than a scheduler can count.", "lower it.")
     return amounts
+
+
+def _resource(key: str, what: str) -> str:
+    name = key.strip()
+    # The last two are for Volcano's resourcequota plugin, which compares keys as the quota spells them.
+    if "/" in name or name.startswith(("hugepages-", "requests.", "limits.")):
+        return name
+    name = re.sub("^vcores?$", "cpu", name.lower().replace("_", "-"))
+    if name not in _RESOURCES:
+        near = difflib.get_close_matches(name[:80], _RESOURCES, 1) if "gpu" not in name else []
+        raise invalid(
+            f"{what} names {key[:80]!r}, which is no resource of a pod.",
+            f"write {near[0]}."
+            if near
+            else "use cpu, memory, ephemeral-storage or a name like nvidia.com/gpu.",
+        )
+    return name
 
 
 def explain_size(shape: Shape, role: str, name: str) -> str:

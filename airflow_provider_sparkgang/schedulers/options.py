@@ -13,5 +13,7 @@ class SchedulerOptions:
     #: The scheduler's package, and its ``schedulerName`` in Kubernetes.
     name: ClassVar[str]
     template_fields: ClassVar[tuple[str, ...]]
+    #: Parts of the conf keys, labels and annotations that only this scheduler reads.
+    signature: ClassVar[tuple[str, ...]] = ()
 
     queue: str | None = None

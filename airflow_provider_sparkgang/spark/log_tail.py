@@ -10,7 +10,9 @@ _THROWN = re.compile(
     r"((?:[\w$]+\.)*[\w$]*(?:Exception|Error|Exit|Interrupt)\b(?::.*)?)$"
 )
 _LOGGED = re.compile(r"\bERROR\b.*")
-_REFUSAL = re.compile(r'(?:pods "[^"]*" is forbidden: |exceeded quota: |admission webhook "[^"]*" denied).*')
+_REFUSAL = re.compile(
+    r'(?:pods \\?"[^"]*" is forbidden: |exceeded quota: \S+, requested|admission webhook \\?"[^"]*" denied).*'
+)
 _LONGEST = 600
 
 
@@ -22,13 +24,26 @@ def last_exception(lines: Sequence[str]) -> str:
         for i, line in enumerate(lines)
         if line.startswith(("Traceback (most recent", 'Exception in thread "main"'))
     ]
-    if starts and (thrown := [match[1] for line in lines[starts[-1] :] if (match := _THROWN.match(line))]):
-        causes = [line for line in lines[starts[-1] :] if line.startswith("Caused by: ")]
-        return "\n".join(each[:_LONGEST] for each in [thrown[0], *causes[-1:]])
+    if starts and (thrown := _thrown(lines[starts[-1] :])):
+        return "\n".join(each[:_LONGEST] for each in thrown)
     for line in reversed(lines):
         if match := _THROWN.match(line):
             return match[1][:_LONGEST]
     return next((match[0][:_LONGEST] for line in reversed(lines) if (match := _LOGGED.search(line))), "")
+
+
+def _thrown(trace: Sequence[str]) -> list[str]:
+    """The exception that a stack trace is about, and its root cause."""
+    if trace[0].startswith("Traceback"):
+        # Python's exceptions may have any name. Another thread may log in between.
+        named = (line for line in trace[1:] if re.match(r"[A-Za-z_][\w.]*(: |:?$)", line))
+    else:
+        named = (match[1] for line in trace if (match := _THROWN.match(line)))
+    if not (first := next(named, "")):
+        return []
+    # Py4J says only that a call failed, and gives Java's exception after a colon.
+    behind = [line[2:] for line in trace if line.startswith(": ")] if "Py4J" in first else []
+    return [first, *behind[:1], *[line for line in trace if line.startswith("Caused by: ")][-1:]]
 
 
 def last_refusal(lines: Sequence[str]) -> str:

@@ -44,7 +44,7 @@ async def check(api: Api, replan: Callable[[Mapping[str, Manifest]], Plan]) -> C
     placeholders, (queue, limit), warnings = await asyncio.gather(
         admission.try_placeholders(api, plan.gang.placeholders),
         plan.order.scheduler.queries.check(api, plan.gang, plan.shape),
-        nodes.check(api, plan.shape),
+        nodes.check(api, plan.shape, placeholders=bool(plan.gang.placeholders)),
     )
     fit = room.fit(plan, pods, placeholders, quotas, limit)
     findings += [*placeholders.findings, *fit.findings, *queue, *warnings]

@@ -13,15 +13,18 @@ from airflow_provider_sparkgang.values.findings import Finding, skipped, warning
 from airflow_provider_sparkgang.values.phrases import count
 from airflow_provider_sparkgang.values.resources import Manifest, Resources, add, describe, parse, times
 
+_GROWS = "An autoscaler sees the placeholders: keep placeholder_timeout above the time that it needs."
 
-async def check(api: Api, shape: Shape) -> list[Finding]:
+
+async def check(api: Api, shape: Shape, *, placeholders: bool) -> list[Finding]:
+    """Without ``placeholders``, a waiting gang has no pods that would make an autoscaler act."""
     nodes: list[Manifest] = []
     findings: list[Finding] = []
     try:
         async for page in api.pages(kinds.NODE, None):
             nodes += page.get("items") or ()
             # A large cluster is rarely read to its end.
-            if not (findings := judge(shape, nodes)):
+            if not (findings := judge(shape, nodes, placeholders=placeholders)):
                 break
     except Refused:
         message = "Airflow may not list nodes, so the pods were not compared with them."
@@ -33,7 +36,7 @@ async def check(api: Api, shape: Shape) -> list[Finding]:
     return findings
 
 
-def judge(shape: Shape, nodes: list[Manifest]) -> list[Finding]:
+def judge(shape: Shape, nodes: list[Manifest], *, placeholders: bool) -> list[Finding]:
     sizes = [parse((node.get("status") or {}).get("allocatable")) for node in nodes]
     eligible = {
         role: [
@@ -42,7 +45,7 @@ def judge(shape: Shape, nodes: list[Manifest]) -> list[Finding]:
         for role in ROLES
     }
     findings = [
-        _fits_no_node(role, shape.size(role), [sizes[index] for index in eligible[role]])
+        _fits_no_node(role, shape.size(role), [sizes[index] for index in eligible[role]], placeholders)
         for role in ROLES[: 1 + bool(shape.executors)]
         if not any(_slots(shape.size(role), sizes[index]) for index in eligible[role])
     ]
@@ -63,22 +66,23 @@ def judge(shape: Shape, nodes: list[Manifest]) -> list[Finding]:
         f"{count(len(slots), 'eligible node')} "
         f"would hold the driver and only {room} of {count(shape.executors, 'executor')}."
     )
-    return [
-        warning("ClusterTooSmall", message, f"add nodes. {GROW_FIRST} Today that is min_executors={room}.")
-    ]
+    advice = _GROWS if placeholders else f"{GROW_FIRST} Today that is min_executors={room}."
+    return [warning("ClusterTooSmall", message, f"add nodes. {advice}")]
 
 
 def _slots(pod: Resources, node: Resources) -> int:
     return max(0, min((node.get(name, 0) // amount for name, amount in pod.items()), default=1))
 
 
-def _fits_no_node(role: str, pod: Resources, nodes: list[Resources]) -> Finding:
+def _fits_no_node(role: str, pod: Resources, nodes: list[Resources], placeholders: bool) -> Finding:
     if not nodes:
         message = f"no node matches the {role}'s selectors and tolerations today."
-        grow = " With Volcano, min_executors=0 lets the driver start and its executors make the pool grow."
-        remedy = "correct them, unless an autoscaler starts that pool from none." + (
-            grow if role == "executor" else ""
-        )
+        grow = {
+            "driver": "The gang is admitted against today's nodes, so lower min_executors if it waits.",
+            "executor": "Then set min_executors=0: the driver starts, and its executors make the pool grow.",
+        }
+        remedy = "correct them, unless an autoscaler starts that pool from none. "
+        remedy += _GROWS if placeholders else grow[role]
         return warning("NoNodeFits", message, remedy)
     best = max(nodes, key=lambda node: min(node.get(name, 0) / amount for name, amount in pod.items()))
     shown = cpu_and_memory(best) | {name: best.get(name, 0) for name in pod}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from airflow_provider_sparkgang.schedulers.evidence import Snapshot, Subject
 from airflow_provider_sparkgang.spark.log_tail import last_exception, last_refusal
 from airflow_provider_sparkgang.values import pods
@@ -10,6 +12,12 @@ from airflow_provider_sparkgang.values.resources import Manifest, format_quantit
 
 #: Spark's exit code when too many executors have failed, which since 4.3 includes refused ones.
 _TOO_MANY_FAILURES = 11
+_EXIT_REMEDIES = {
+    _TOO_MANY_FAILURES: "Spark ends so when too many executors have failed; its log says why they did.",
+    101: "spark-submit ends so when it cannot load the main class: check java_class and the jar's path.",
+    137: "something sent it SIGKILL. If the node was short of memory, raise spark.driver.memoryOverhead.",
+    143: "something sent it SIGTERM: look for a node shutdown, or a deadline in the pod template.",
+}
 _EVICTIONS = ("Evict", "Evicted", "Preempted", "TaintManagerEviction")
 
 
@@ -109,11 +117,10 @@ def failed(subject: Subject, snapshot: Snapshot, driver: Manifest) -> Finding:
             "make room for them, or ask for fewer; raise spark.executor.maxNumFailures to wait longer.",
         )
     cause = last_exception(snapshot.log_tail) or status.get("message", "")
-    remedy = (
-        "raise driver_memory."
-        if "OutOfMemoryError" in cause
-        else "mend the job; the driver's log has the rest."
-    )
+    remedy = _EXIT_REMEDIES.get(code, "mend the job; the driver's log has the rest.")
+    if "OutOfMemoryError" in cause:
+        # Spark passes an executor's exception on to the driver.
+        remedy = f"raise {'executor' if re.search('Job aborted|Lost task', cause) else 'driver'}_memory."
     return error(
         "DriverFailed", f"the driver ended with exit code {code}." + (cause and f"\n{cause}"), remedy
     )

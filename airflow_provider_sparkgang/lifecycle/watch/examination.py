@@ -37,6 +37,7 @@ class Examination:
         self._redactor: Redactor | None = None
         self._facts: dict[str, Any] = {}
         self._wants_placeholders = False
+        self._group_visible = True
         self.group_kind = self._scheduler.signs.GROUP if self._scheduler else None
         self.tracker = Tracker(self._subject, self.group_kind)
         self.memory = Memory()
@@ -60,7 +61,7 @@ class Examination:
         verdict = judge(
             self._subject, self._limits, self.probed.into(snapshot) if self.probed else snapshot, self.memory
         )
-        self.memory = verdict.memory
+        self.memory, self._group_visible = verdict.memory, group_visible
         self._wants_placeholders = verdict.probe_placeholders
         return verdict
 
@@ -81,13 +82,15 @@ class Examination:
             "QueueTimeout",
         ):
             self._wants_placeholders |= verdict.failure is not None and verdict.failure.code == "GangLost"
-            # Without the neighbours, the last survey knows more than a new one would.
-            await self.probe(store, _just_ask if neighbours or self.probed is None else None)
+            if not neighbours and self.probed is None and not pods.is_bound(driver):
+                return await self.afresh(neighbours=True)
+            # Without the neighbours, a survey would take every other group for one without pods.
+            await self.probe(store, _just_ask if neighbours else None)
         return self.judge(store, group_visible=visible, log_tail=tail)
 
     async def probe(self, store: Store, remember: Remember | None) -> None:
         api, subject = self._api, self._subject
-        snapshot = self.tracker.snapshot(store, time.time())
+        snapshot = replace(self.tracker.snapshot(store, time.time()), group_visible=self._group_visible)
         if snapshot.driver is None:
             return
         survey = self.probed.survey if self.probed else {}

@@ -18,6 +18,7 @@ from airflow_provider_sparkgang.schedulers.evidence import Snapshot, Subject
 from airflow_provider_sparkgang.spark.log_tail import last_refusal
 from airflow_provider_sparkgang.values import marks, pods
 from airflow_provider_sparkgang.values.findings import Finding
+from airflow_provider_sparkgang.values.resources import format_quantity, parse
 
 #: Spark repeats a refused executor every second, so an older line is about the past.
 _RECENT_SECONDS = 15
@@ -29,9 +30,16 @@ class Probed:
     rejection: Finding | None = None
     refusal: str = ""
     survey: Mapping[str, Any] = field(default_factory=dict)
+    crowding: str = ""
 
     def into(self, snapshot: Snapshot) -> Snapshot:
-        return replace(snapshot, rejection=self.rejection, refusal=self.refusal, survey=self.survey)
+        return replace(
+            snapshot,
+            rejection=self.rejection,
+            refusal=self.refusal,
+            survey=self.survey,
+            crowding=self.crowding,
+        )
 
 
 async def dry_runs(
@@ -45,10 +53,15 @@ async def dry_runs(
     driver = snapshot.driver
     if driver is None or pods.has_ended(driver):
         return Probed()
-    findings, refusal = [], ""
-    if placeholders and subject.scheduler:
-        expected = schedulers.find(subject.scheduler).signs.placeholders(subject, driver)
-        findings += (await admission.try_placeholders(api, expected)).findings
+    findings, refusal, crowding = [], "", ""
+    signs = schedulers.find(subject.scheduler).signs if subject.scheduler else None
+    if placeholders and signs and (expected := signs.placeholders(subject, driver)):
+        answers = await admission.try_placeholders(api, expected)
+        findings += answers.findings
+        crowding = next(iter(answers.busy.values()), "") or await _short_quota(api, subject)
+    # An old Volcano refuses the pods of a deleted group, which is no fault of the pods.
+    if signs and signs.GROUP and snapshot.group_visible and snapshot.group is None:
+        return Probed()
     if pods.is_bound(driver) and sum(map(pods.is_live, snapshot.executors)) < subject.executors:
         if executor := marks.read(driver, marks.EXECUTOR):
             answers = await admission.try_all(api, {"executor": executor})
@@ -58,7 +71,25 @@ async def dry_runs(
             refusal = refusal or last_refusal(await tail(seconds=_RECENT_SECONDS))
     # AccessDenied is about us: a sensor need not have the right to create pods.
     rejection = next((finding for finding in findings if finding.code != "AccessDenied"), None)
-    return Probed(rejection, refusal)
+    return Probed(rejection, refusal, crowding=crowding.split("forbidden: ")[-1])
+
+
+async def _short_quota(api: Api, subject: Subject) -> str:
+    """A dry run asks for one placeholder, and passes where the quota lacks room only for all of them."""
+    with suppress(Refused):
+        for quota in await api.list(kinds.QUOTA, subject.namespace):
+            hard, used = (parse((quota.get("status") or {}).get(side)) for side in ("hard", "used"))
+            for name, limit in hard.items():
+                need = subject.total.get(name.removeprefix("requests.").removeprefix("limits."), 0)
+                if need and used.get(name, 0) + need > limit:
+                    taken, allowed, wanted = (
+                        format_quantity(name, n) for n in (used.get(name, 0), limit, need)
+                    )
+                    return (
+                        f"ResourceQuota {pods.name(quota)} has {taken} of {allowed} {name} in use, and the "
+                        f"placeholders need {wanted}."
+                    )
+    return ""
 
 
 async def look(api: Api, subject: Subject, *, neighbours: bool = False) -> tuple[Store, bool]:

@@ -145,16 +145,22 @@ def _alive(subject: Subject, limits: Limits, snapshot: Snapshot, driver: Manifes
     )
     pending = sorted([*_timed(signs, snapshot, limits, seen), *deadline], key=lambda each: max(each[0], now))
     memory = Memory(seen, waited)
+    cautions = tuple(sign.finding for sign in signs if sign.finding.severity == "warning")
     if pending and pending[0][0] <= now:
         sign = pending[0][1]
         # A dry run has the server's own words for a refusal that the scheduler only hints at.
         rejected = snapshot.rejection if sign.finding.code in ("GangLost", "ExecutorsStarved") else None
-        return _failed(rejected or sign.finding, memory, requeue=sign.requeue and not rejected)
+        finding = rejected or sign.finding
+        if finding.code == "ExecutorsStarved":
+            finding = replace(finding, message="\n".join([finding.message, *(w.message for w in cautions)]))
+        return _failed(finding, memory, requeue=sign.requeue and not rejected)
+    if reading.urgent and reading.waiting and not pods.is_bound(driver):
+        line += f". What helps: {reading.remedy}"
     return Verdict(
         "starting" if pods.is_bound(driver) else "waiting",
         line,
         memory,
-        warnings=tuple(sign.finding for sign in signs if sign.finding.severity == "warning"),
+        warnings=cautions,
         admitted=reading.admitted or pods.is_bound(driver),
         due=pending[0][0] if pending else math.inf,
         probe_placeholders=reading.probe_placeholders,
@@ -290,9 +296,8 @@ def _executors(
         f"{sum(map(pods.is_bound, live))} of {count(subject.executors, 'executor')} placed, {running} running"
     )
     remedy = "make room in the quota, or lower min_executors."
-    if snapshot.refusal:
-        line += f"; the API server refuses more: {snapshot.refusal.split('forbidden: ')[-1]}"
-    elif stuck := next((pod for pod in pending if not pods.is_bound(pod)), None):
+    # Both can hold: an executor that finds no node uses up the quota's room for the next.
+    if stuck := next((pod for pod in pending if not pods.is_bound(pod)), None):
         why = (
             schedulers.find(subject.scheduler).signs.why_unplaced(snapshot, stuck)
             if subject.scheduler
@@ -301,10 +306,12 @@ def _executors(
         why = why or pods.condition(stuck, "PodScheduled").get("message", "")
         line += why and f"; an executor of {describe(pod_resources(stuck['spec']))} waits: {why}"
         remedy = "add nodes or room in the queue, make the executors smaller, or lower min_executors."
-    else:
+    elif pending:
         obstacle = _obstacle(snapshot, pending[0])
         line += obstacle and f"; {obstacle}"
         remedy = "check the executors' image, volumes and Secrets, or raise startup_timeout."
+    if snapshot.refusal:
+        line += f"; the API server refuses more: {snapshot.refusal.split('forbidden: ')[-1]}"
     message = (
         f"the gang was not whole {duration(limits.startup_timeout)} after Spark asked for executors.\n{line}"
     )

@@ -20,6 +20,11 @@ class Volcano(SchedulerOptions):
 
     name: ClassVar[str] = "volcano"
     template_fields: ClassVar[tuple[str, ...]] = ("queue", "priority_class", "pod_group")
+    signature: ClassVar[tuple[str, ...]] = (
+        "volcano.sh/",
+        ".scheduler.volcano.",
+        "scheduling.k8s.io/group-name",
+    )
 
     priority_class: str | None = None
     pod_group: Any = None

@@ -37,6 +37,14 @@ _SPEC_KEYS = (
     *("minMember", "minResources", "queue", "priorityClassName"),
     *("minTaskMember", "networkTopology", "subGroupPolicy"),
 )
+_OWN_GROUP = "remove it; each try gets a PodGroup of its own."
+_MISPLACED: dict[tuple[handwritten.Mark, str], str] = {
+    ("label", GROUP_ANNOTATION): _OWN_GROUP,
+    ("annotation", "scheduling.volcano.sh/group-name"): _OWN_GROUP,
+    ("label", "queue"): "give the queue to Volcano(queue=).",
+    ("label", QUEUE_ANNOTATION): "give the queue to Volcano(queue=).",
+    ("annotation", "volcano.sh/queue-name"): "give the queue to Volcano(queue=).",
+}
 _OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
@@ -65,7 +73,10 @@ def brief(options: Volcano, job: Job) -> Brief:
         if name := agreed(f"the {argument.replace('_', ' ')}", {k: _name(v, k) for k, v in given.items()}):
             spec[key] = name
     resources = handwritten.quantities(spec.pop("minResources", {}), "the PodGroup's minResources")
-    return Brief(_without_step(job), Settings(template["metadata"], spec, resources))
+    # Beside a real queue, the label `queue` is just a label.
+    misplaced = {mark: fix for mark, fix in _MISPLACED.items() if mark[1] != "queue" or "queue" not in spec}
+    warnings = tuple(handwritten.idle_settings(job, options.name, misplaced))
+    return Brief(_without_step(job), Settings(template["metadata"], spec, resources), warnings=warnings)
 
 
 def build(settings: Settings, shape: Shape) -> Gang:
@@ -104,16 +115,20 @@ def hints(options: Mapping[str, object]) -> dict[str, Any]:
 
 def _read_template(source: object, where: str, job: Job) -> Manifest:
     document = read_document(source, what=where, code="InvalidGang", base=job.base)
-    if not isinstance(document, dict) or not {"spec", "kind", "metadata"} & {key.lower() for key in document}:
+    if not isinstance(document, dict) or not {"spec", "kind", "metadata"} & {
+        key.strip().lower() for key in document
+    }:
         document = {"spec": document}
     document = handwritten.fields(document, ("apiVersion", "kind", "metadata", "spec", "status"), where)
-    if str(document.get("kind", "PodGroup")).lower() != "podgroup":
-        raise invalid(f"{where} is a {document['kind']}.", "give a PodGroup.")
+    if (kind := str(document.get("kind", "PodGroup")).strip()).lower() != "podgroup":
+        raise invalid(f"{where} is a {kind[:80]}.", "give a PodGroup.")
     # Each attempt has a group of its own, so the template's name and namespace are not used.
     metadata = document.get("metadata") if isinstance(document.get("metadata"), dict) else {}
     return {
         "metadata": {
-            key: value for key, value in (metadata or {}).items() if key in ("labels", "annotations")
+            name: handwritten.texts(value, f"metadata.{name} of {where}")
+            for key, value in (metadata or {}).items()
+            if (name := key.strip().lower()) in ("labels", "annotations") and value is not None
         },
         "spec": handwritten.fields(document.get("spec", {}), _SPEC_KEYS, f"the spec of {where}"),
     }

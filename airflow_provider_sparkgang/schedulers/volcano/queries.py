@@ -12,12 +12,17 @@ from airflow_provider_sparkgang.kube.errors import Refused
 from airflow_provider_sparkgang.schedulers.evidence import Subject
 from airflow_provider_sparkgang.schedulers.gang import Gang, Shape
 from airflow_provider_sparkgang.schedulers.handwritten import explain_size
-from airflow_provider_sparkgang.schedulers.volcano.vocabulary import GROUP_ANNOTATION, POD_GROUP, QUEUE
+from airflow_provider_sparkgang.schedulers.volcano.vocabulary import (
+    GROUP_ANNOTATION,
+    POD_GROUP,
+    QUEUE,
+    amounts,
+)
 from airflow_provider_sparkgang.spark.job import ROLES
 from airflow_provider_sparkgang.values import marks, pods
 from airflow_provider_sparkgang.values.findings import Finding, error, skipped
 from airflow_provider_sparkgang.values.phrases import count, some
-from airflow_provider_sparkgang.values.resources import Manifest, Resources, exceeding, format_quantity, parse
+from airflow_provider_sparkgang.values.resources import Manifest, Resources, exceeding, format_quantity
 
 #: The controller opens a new queue within a second or two.
 _OPENING_SECONDS = 5
@@ -114,7 +119,7 @@ def _capability(name: str, queues: dict[str, Manifest]) -> Resources:
     while name in queues and name not in visited:
         visited.add(name)
         spec = queues[name].get("spec") or {}
-        for resource, amount in parse(spec.get("capability")).items():
+        for resource, amount in amounts(queues[name], "capability").items():
             if amount or resource not in ("cpu", "memory"):  # for these two, zero means no limit
                 limit[resource] = min(amount, limit.get(resource, amount))
         name = spec.get("parent", "")
@@ -167,12 +172,12 @@ def _holder(group: Manifest, inhabited: set[str | None], namespace: str) -> Mani
         who = f"PodGroup {home}/{name}, which has no pods"
     elif pods.phase(group) == "Inqueue" and home != namespace:
         who = f"PodGroup {home}/{name}, which has no running pods"
-    spec = group["spec"]
+    spec = group.get("spec") or {}
     return {
         "name": name,
         "who": who,
         "queue": spec.get("queue") or "default",
-        "size": parse(spec.get("minResources")),
+        "size": amounts(group, "minResources"),
     }
 
 

@@ -21,16 +21,18 @@ from airflow_provider_sparkgang.schedulers.evidence import (
     holders,
 )
 from airflow_provider_sparkgang.schedulers.gang import Placeholders
-from airflow_provider_sparkgang.schedulers.volcano.vocabulary import GROUP_ANNOTATION, POD_GROUP
+from airflow_provider_sparkgang.schedulers.volcano.vocabulary import GROUP_ANNOTATION, POD_GROUP, amounts
 from airflow_provider_sparkgang.values import pods
 from airflow_provider_sparkgang.values.findings import error
-from airflow_provider_sparkgang.values.resources import Manifest, describe, exceeding, parse
+from airflow_provider_sparkgang.values.phrases import count
+from airflow_provider_sparkgang.values.resources import Manifest, describe, exceeding
 
 GROUP: Kind | None = POD_GROUP
 
 _AUTOMATIC = re.compile(r"podgroup-[0-9a-f-]{36}")
 _ADMITTED = ("Inqueue", "Running", "Completed", "Unknown")
 _PATIENCE = "raise queue_timeout, or make the gang smaller with min_executors."
+_GROW = f"add nodes. {GROW_FIRST}"
 
 
 def recognise(subject: Subject, driver: Manifest) -> Subject:
@@ -43,8 +45,9 @@ def placeholders(subject: Subject, driver: Manifest) -> Sequence[Placeholders]:
 
 def read(subject: Subject, snapshot: Snapshot, seen: Mapping[str, float], waited: str) -> Reading:
     group = snapshot.group
-    signs = [*_strays(subject, snapshot)][:1] or [*_group_signs(subject, snapshot)]
+    signs = [*_strays(subject, snapshot)][:1] or [*_group_signs(subject, snapshot, seen)]
     admitted = group is not None and pods.phase(group) in _ADMITTED
+    remember = ["group"] if group else []
     if admitted and snapshot.driver:
         reason = why_unplaced(snapshot, snapshot.driver)
         waiting = f"admitted to queue {_queue(subject, snapshot)}; waiting for a node for the driver"
@@ -53,8 +56,10 @@ def read(subject: Subject, snapshot: Snapshot, seen: Mapping[str, float], waited
             waiting + (reason and f": {reason}"),
             "check the driver's size, selectors and tolerations against the nodes.",
             admitted=True,
+            remember=remember,
         )
-    return Reading(signs, *_wait(subject, snapshot))
+    waiting, remedy = _wait(subject, snapshot)
+    return Reading(signs, waiting, remedy, remember=remember, urgent=remedy != _PATIENCE)
 
 
 def why_unplaced(snapshot: Snapshot, pod: Manifest) -> str:
@@ -64,7 +69,7 @@ def why_unplaced(snapshot: Snapshot, pod: Manifest) -> str:
     if message.startswith("pod group is not ready"):
         return ""  # left over from before the group was admitted
     if message.startswith("pod group is ready") or message == "all nodes are unavailable":
-        return f'its queue is full or no node has room (Volcano says "{message}")'
+        return "its queue is full, or no node has room; Volcano does not say which"
     return message
 
 
@@ -92,17 +97,21 @@ def _strays(subject: Subject, snapshot: Snapshot) -> Iterator[Sign]:
             yield Sign("stray", finding)
 
 
-def _group_signs(subject: Subject, snapshot: Snapshot) -> Iterator[Sign]:
+def _group_signs(subject: Subject, snapshot: Snapshot, seen: Mapping[str, float]) -> Iterator[Sign]:
     group, name = snapshot.group, subject.details["group"]
     own_uid = subject.details.get("group_uid")
     if group is None or pods.is_deleting(group) or own_uid not in (None, pods.uid(group)):
         if snapshot.group_visible:
+            existed = own_uid or subject.token or "group" in seen
+            placed = sum(map(pods.is_bound, snapshot.executors))
             finding = error(
                 "GangLost",
-                f"PodGroup {subject.namespace}/{name} {'was deleted' if own_uid else 'does not exist'}, so "
-                f"Volcano places no more pods of this job ({subject.executors} executors were to be "
-                "reserved).",
-                "find what deletes PodGroups in this namespace, such as a clean-up job or a GitOps prune.",
+                f"PodGroup {subject.namespace}/{name} {'was deleted' if existed else 'does not exist'}, so "
+                f"Volcano places no more pods of this job. It has {placed} of "
+                f"{count(subject.executors, 'executor')}.",
+                "find what deletes PodGroups in this namespace, such as a clean-up job or a GitOps prune."
+                if existed
+                else "have the submitter create it; its log says if the PodGroup was refused.",
             )
             # Others may create the group just after its driver.
             yield Sign("group-gone", finding, grace=0 if own_uid else 10)
@@ -139,7 +148,9 @@ def _unplaceable(subject: Subject, snapshot: Snapshot, group: Manifest) -> Itera
 
 def _wait(subject: Subject, snapshot: Snapshot) -> tuple[str, str]:
     queue, survey = _queue(subject, snapshot), snapshot.survey
-    need = subject.total or parse((snapshot.group or {}).get("spec", {}).get("minResources"))
+    need = subject.total or amounts(snapshot.group, "minResources")
+    if not (need or snapshot.group):
+        return f"waiting for Volcano to admit PodGroup {subject.details['group']}", _PATIENCE
     needs = f"the gang needs {describe(need)}"
     if survey.get("state", "Open") != "Open":
         return f"waiting for queue {queue}, which is {survey['state'] or 'not open yet'}", "open the queue."
@@ -149,25 +160,20 @@ def _wait(subject: Subject, snapshot: Snapshot) -> tuple[str, str]:
         if (event["type"], event["reason"]) == ("Normal", "Unschedulable")
     ]
     cause = causes[-1] if causes else ""
-    if cause.startswith("resource in cluster is overused"):
-        held = _held(subject, survey.get("cluster", ()))
-        return (
-            f"waiting for the cluster: {needs}, more than is free{held}. {GROW_FIRST}",
-            f"add nodes. {GROW_FIRST}",
-        )
-    if cause.startswith("resource quota insufficient"):
-        return f"waiting for the namespace's ResourceQuota, which Volcano checks too: {needs}", _PATIENCE
+    # Volcano blames the cluster first, although more nodes would not help.
     if limit := survey.get("capability"):
         needs += f"; the queue allows {describe(limit)}"
         if exceeding(need, limit):
             return f"waiting for queue {queue}: {needs}, so it never fits", "raise the queue's capability."
+    if cause.startswith("resource in cluster is overused"):
+        held = _held(subject, survey.get("cluster", ()))
+        return f"waiting for the cluster: {needs}; the nodes have too little free{held}", _GROW
+    if cause.startswith("resource quota insufficient"):
+        return f"waiting for the namespace's ResourceQuota, which Volcano checks too: {needs}", _PATIENCE
     held = _held(subject, survey.get("queue", ()))
     if cause and not held and "queue" in survey:
         # A queue's real capability is capped by the nodes that exist.
-        return (
-            f"waiting for queue {queue}: {needs}, and nothing holds it, so nodes are short. {GROW_FIRST}",
-            GROW_FIRST,
-        )
+        return f"waiting for queue {queue}: {needs}; nothing holds it, so today's nodes are too few", _GROW
     return f"waiting for queue {queue}: {needs}{held}", _PATIENCE
 
 

@@ -1,6 +1,7 @@
 """Volcano's own names."""
 
 from airflow_provider_sparkgang.kube.kinds import Kind
+from airflow_provider_sparkgang.values.resources import Manifest, Resources, parse
 
 POD_GROUP = Kind("PodGroup", "scheduling.volcano.sh/v1beta1")
 QUEUE = Kind("Queue", "scheduling.volcano.sh/v1beta1")
@@ -8,3 +9,9 @@ QUEUE = Kind("Queue", "scheduling.volcano.sh/v1beta1")
 #: The only thing that binds a pod to a group.
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
+
+
+def amounts(obj: Manifest | None, field: str) -> Resources:
+    """Of a group's or a queue's spec. The CRDs let a negative amount in, which anyone may have written."""
+    stated = ((obj or {}).get("spec") or {}).get(field) or {}
+    return parse({name: amount for name, amount in stated.items() if not str(amount).startswith("-")})

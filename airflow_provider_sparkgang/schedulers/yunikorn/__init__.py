@@ -36,6 +36,7 @@ class YuniKorn(SchedulerOptions):
         *("queue", "task_groups", "style", "placeholder_timeout"),
         *("requeue", "version", "rest_url"),
     )
+    signature: ClassVar[tuple[str, ...]] = ("yunikorn.apache.org/",)
 
     task_groups: Any = None
     style: str = _HARD

@@ -17,10 +17,18 @@ from airflow_provider_sparkgang.schedulers.yunikorn.settings import (
     parse_version,
     read,
 )
+from airflow_provider_sparkgang.spark.advice import ineffective
 from airflow_provider_sparkgang.spark.job import ROLES, Job
 from airflow_provider_sparkgang.values import marks, pods, selectors
 from airflow_provider_sparkgang.values.findings import Finding, warning
-from airflow_provider_sparkgang.values.resources import Manifest, add, format_quantity, times, to_quantities
+from airflow_provider_sparkgang.values.resources import (
+    Manifest,
+    add,
+    describe,
+    format_quantity,
+    times,
+    to_quantities,
+)
 
 _ID_MARKS: tuple[tuple[handwritten.Mark, str], ...] = (
     ("label", vocabulary.APPLICATION_ID),
@@ -31,11 +39,18 @@ _GANG_ANNOTATIONS = (vocabulary.TASK_GROUPS, vocabulary.POLICY, vocabulary.GROUP
 #: With these, Spark would take a placeholder for one of its own pods.
 _SPARK_LABELS = ("spark-app-", "spark-role", "spark-version", "spark-exec-")
 _LONGEST_TIMEOUT = 86400
+_MISPLACED: dict[tuple[handwritten.Mark, str], str] = {
+    ("label", vocabulary.GROUP_NAME): "make it an annotation, or remove it.",
+    ("annotation", "queue"): "give the queue to YuniKorn(queue=).",
+    ("annotation", vocabulary.PREFIX + "scheduling-policy-parameters"): f"write {vocabulary.POLICY}.",
+    ("annotation", vocabulary.PREFIX + "taskGroups"): f"write {vocabulary.TASK_GROUPS}.",
+}
 
 
 def brief(options: YuniKorn, job: Job) -> Brief:
     settings = read(options, job)
     warnings, gone = _fixed_ids(job)
+    warnings += [*handwritten.idle_settings(job, options.name, _MISPLACED), *_unused_groups(settings)]
     gone += for_both("annotation", dict.fromkeys(_GANG_ANNOTATIONS, ""))
     gone += for_both("label", dict.fromkeys((vocabulary.QUEUE, "queue"), ""))
     reserved = {group["name"]: group["minMember"] for group in settings.groups}
@@ -46,6 +61,19 @@ def brief(options: YuniKorn, job: Job) -> Brief:
 def hints(options: Mapping[str, object]) -> dict[str, Any]:
     version = parse_version(options.get("version"))
     return {"version": version and list(version), "rest_url": parse_rest_url(options.get("rest_url"))}
+
+
+def _unused_groups(settings: Settings) -> list[Finding]:
+    return [
+        ineffective(
+            f"task group {group['name']}",
+            f"no pod belongs to it, yet it holds {describe(times(group['minMember'], group['minResource']))} "
+            "until the placeholder timeout",
+            "remove it.",
+        )
+        for group in settings.groups
+        if group["name"] not in settings.roles.values()
+    ]
 
 
 def _fixed_ids(job: Job) -> tuple[list[Finding], list[str]]:
@@ -154,7 +182,14 @@ def _dressed(group: Manifest, pod: Manifest, shape: Shape) -> Manifest:
     dressed = {key: spec[key] for key in placeholders.PLACEMENT if spec.get(key)} | group
     dressed["nodeSelector"] = {**(spec.get("nodeSelector") or {}), **group.get("nodeSelector", {})}
     dressed["labels"] = {**labels, **group.get("labels", {}), **shape.labels}
-    dressed["annotations"] = {**marks.DO_NOT_EVICT, **annotations, **group.get("annotations", {})}
+    # One word of the user's on eviction is taken for all of it, and the group's word over the pod's.
+    own = group.get("annotations", {})
+    if own.keys() & marks.DO_NOT_EVICT:
+        annotations = {key: value for key, value in annotations.items() if key not in marks.DO_NOT_EVICT}
+    annotations |= own
+    dressed["annotations"] = annotations | (
+        {} if annotations.keys() & marks.DO_NOT_EVICT else marks.DO_NOT_EVICT
+    )
     return {key: value for key, value in dressed.items() if value or key == "minResource"}
 
 
@@ -162,6 +197,8 @@ def _check_affinity(groups: list[Manifest], shape: Shape) -> None:
     """No real pod of the job is placed until every placeholder is."""
     for group in groups:
         for term in ((group.get("affinity") or {}).get("podAffinity") or {}).get(selectors.REQUIRED) or ():
+            if shape.namespace not in (term.get("namespaces") or [shape.namespace]):
+                continue
             selector = term.get("labelSelector") or {}
             own = [role for role in ROLES if selectors.matches(selector, pods.labels(shape.pods[role]))]
             if own and not any(selectors.matches(selector, each["labels"]) for each in groups):

@@ -80,15 +80,17 @@ def _place(
     asked: str | None, namespace: str, rules: list[Manifest]
 ) -> tuple[str | None, bool, list[Finding]]:
     """The queue that the rules lead to and whether they would create it, where that is plain to see."""
+    # Before 1.6 the rules are not shown, and the default one makes the namespace's queue at first use.
+    made_for_namespace = not rules or any(map(_is_namespace_rule, rules))
     rules = rules or [{"name": "provided"}]
     usable = [rule for rule in rules if asked or rule["name"] != "provided"]
     rule = usable[0] if usable else {}
-    parameters = rule.get("parameters") or {}
-    creates = parameters.get("create") == "true"
+    creates = (rule.get("parameters") or {}).get("create") == "true"
     if not (rule.get("filter") or rule.get("parentRule")):
         if asked and rule["name"] == "provided":
-            return asked if asked == "root" or asked.startswith("root.") else f"root.{asked}", creates, []
-        if rule.get("name") == "tag" and parameters.get("tagName", "").lower() == "namespace" and creates:
+            path = _path(asked)
+            return path, creates or (made_for_namespace and path == f"root.{namespace}"), []
+        if _is_namespace_rule(rule):
             if not asked or vocabulary.is_same_queue(asked, f"root.{namespace}"):
                 return f"root.{namespace}", True, []
             message = (
@@ -101,6 +103,16 @@ def _place(
             )
     message = "YuniKorn's placement rules choose the queue, so it was not checked in advance."
     return None, False, [skipped("QueueNotChecked", message)]
+
+
+def _is_namespace_rule(rule: Manifest) -> bool:
+    parameters = rule.get("parameters") or {}
+    tag = parameters.get("tagName", "").lower()
+    return (rule.get("name"), tag, parameters.get("create")) == ("tag", "namespace", "true")
+
+
+def _path(queue: str) -> str:
+    return queue if queue == "root" or queue.startswith("root.") else f"root.{queue}"
 
 
 def _check_queue(path: str, queues: dict[str, Manifest], *, creates: bool) -> Iterator[Finding]:
@@ -156,7 +168,9 @@ async def survey_queue(api: Api, subject: Subject, neighbours: Iterable[Manifest
     survey: dict[str, Any] = {"holders": list(holding.values())}
     if (url := subject.details.get("rest_url")) and subject.queue:
         with contextlib.suppress(*_UNANSWERED):
-            queue = await _get(url, f"queue/{quote(subject.queue, safe='')}")
+            queue = await _get(url, f"queue/{quote(_path(subject.queue), safe='')}")
+            survey["limit"] = vocabulary.from_core(queue.get("maxResource"))
+            survey["used"] = vocabulary.from_core(queue.get("allocatedResource"))
             # No Event ever says this.
             if queue.get("runningApps", 0) >= queue["maxRunningApps"] > 0:
                 survey["full"] = (

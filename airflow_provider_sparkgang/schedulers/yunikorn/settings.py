@@ -13,6 +13,8 @@ from airflow_provider_sparkgang.schedulers.handwritten import agreed, invalid, s
 from airflow_provider_sparkgang.schedulers.yunikorn import YuniKorn, vocabulary
 from airflow_provider_sparkgang.schedulers.yunikorn.placeholders import PLACEMENT
 from airflow_provider_sparkgang.spark.job import ROLES, Job
+from airflow_provider_sparkgang.spark.templates import misshapen, without_nulls
+from airflow_provider_sparkgang.values import selectors
 from airflow_provider_sparkgang.values.documents import read_document
 from airflow_provider_sparkgang.values.findings import Failure, error
 from airflow_provider_sparkgang.values.resources import Manifest, describe, format_quantity
@@ -25,6 +27,13 @@ _GROUP_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _TIMEOUT, _STYLE = "placeholderTimeoutInSeconds", "gangSchedulingStyle"
 _MAX_GROUPS = 20
 _MAX_MEMBERS = 100_000
+_SELECTOR = {"matchLabels": {"*": str}, "matchExpressions": [{"key": str, "values": [str]}]}
+#: The parts that we read. A dry run of the placeholder judges the rest.
+_PLACEMENT_SHAPE = {
+    "tolerations": [{}],
+    "topologySpreadConstraints": [{}],
+    "affinity": {"podAffinity": {selectors.REQUIRED: [{"labelSelector": _SELECTOR, "namespaces": [str]}]}},
+}
 
 
 @dataclass(frozen=True)
@@ -128,7 +137,15 @@ def _policy(options: YuniKorn, job: Job) -> tuple[str, float]:
 
 
 def _groups(source: object, where: str, job: Job) -> tuple[Manifest, ...]:
+    # A properties file keeps the quotes that a shell would have taken off.
+    if isinstance(source, str) and (quoted := re.fullmatch(r"""\s*(['"])(\[.*\])\1\s*""", source, re.DOTALL)):
+        source = quoted[2].replace('\\"', '"') if quoted[1] == '"' else quoted[2]
     document = read_document(source, what=where, code=_CODE, base=job.base)
+    # Copied together with its key, from a pod's annotations or a chart's values.
+    if isinstance(document, dict) and len(document) == 1 and re.search("(?i)task.?groups$", min(document)):
+        [inner] = document.values()
+        is_text = isinstance(inner, str) and inner.lstrip().startswith("[")
+        document = read_document(inner, what=where, code=_CODE) if is_text else inner
     if not isinstance(document, list) or not 0 < len(document) <= _MAX_GROUPS:
         raise invalid(
             f"{where} is not a list of 1 to {_MAX_GROUPS} task groups.",
@@ -166,13 +183,11 @@ def _group(entry: object, what: str) -> Manifest:
     if group["minMember"] > _MAX_MEMBERS:
         raise invalid(f"{what} has more than {_MAX_MEMBERS} members.", "lower minMember.")
     group["minResource"] = handwritten.quantities(group["minResource"], f"minResource of {what}")
-    for key in _GROUP_KEYS[3:]:
-        expected = list if key in ("tolerations", "topologySpreadConstraints") else dict
-        if not isinstance(group.get(key, expected()), expected):
-            raise invalid(
-                f"{key} of {what} is not a {'list' if expected is list else 'mapping'}.",
-                "write it as in a pod.",
-            )
+    for key in group.keys() & {"labels", "annotations", "nodeSelector"}:
+        group[key] = handwritten.texts(group[key], f"{key} of {what}")
+    group = dict(without_nulls(group))
+    for problem in misshapen(group, _PLACEMENT_SHAPE):
+        raise invalid(f"in {what}, {problem}.", "write it as in a pod.")
     return group
 
 
@@ -182,7 +197,7 @@ def _roles(job: Job, names: list[str]) -> dict[str, str]:
         asked = [
             name.lower() for name in stated(job, "annotation", vocabulary.GROUP_NAME, [role]).values() if name
         ]
-        likely = [name for name in names if role in name] if f"spark-{role}" not in names else []
+        likely = [name for name in names if role[:4] in name] if f"spark-{role}" not in names else []
         roles[role] = asked[0] if asked else likely[0] if len(likely) == 1 else f"spark-{role}"
         if not _GROUP_NAME.fullmatch(roles[role]):
             raise invalid(

@@ -7,6 +7,7 @@ proves no fault: healthy jobs get ``PlaceholderTimeOut`` too.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -25,6 +26,7 @@ from airflow_provider_sparkgang.schedulers.yunikorn import placeholders as place
 from airflow_provider_sparkgang.schedulers.yunikorn import vocabulary
 from airflow_provider_sparkgang.values import pods
 from airflow_provider_sparkgang.values.findings import Finding, error, warning
+from airflow_provider_sparkgang.values.phrases import duration
 from airflow_provider_sparkgang.values.resources import (
     Manifest,
     Resources,
@@ -43,6 +45,8 @@ _LOST_SECONDS = 10
 _EVENT_SECONDS = 3
 #: Since 1.6, and in 1.3.
 _TIMED_OUT = ("PlaceholderTimeOut", "Placeholder timed out")
+_PATIENCE = "raise queue_timeout, or make the gang smaller with min_executors."
+_NO_NODE = "no node has room"
 _AMOUNTS = re.compile(r"map\[([^\]]*)\]")
 
 
@@ -86,22 +90,31 @@ def read(subject: Subject, snapshot: Snapshot, seen: Mapping[str, float], waited
     )
     signs = [
         *_ended(subject, driver, said, waited),
-        *_dropped(subject, driver, said),
+        *_dropped(subject, snapshot, said),
         *_strays(subject, snapshot),
     ]
-    signs += _cautions(subject, snapshot, said, given_up=given_up)
+    signs += _cautions(subject, snapshot, said, given_up=given_up, explained="undersized" in seen)
+    facts = {
+        "reserved": reserved,
+        "noticed": noticed,
+        "held": held or reserved or "held" in seen,
+        "undersized": any(sign.key == "undersized" for sign in signs),
+    }
     if expected and not (
         pods.is_bound(driver) or given_up or (signs and signs[0].finding.severity == "error")
     ):
         # The driver's own placeholder goes just before the driver is bound.
-        signs += _missing(subject, driver, len(held), expected - reserved, noticed=noticed)
+        signs += _missing(
+            subject, driver, len(held), expected - reserved, noticed=noticed, made=bool(facts["held"])
+        )
     waiting, remedy = _wait(subject, snapshot, held, expected, reserved=reserved or given_up)
     return Reading(
         signs,
         waiting if len(held) >= expected or reserved or given_up or not waited else "",
         remedy,
         admitted=reserved,
-        remember=[name for name, holds in (("reserved", reserved), ("noticed", noticed)) if holds],
+        remember=[name for name, holds in facts.items() if holds],
+        urgent=remedy != _PATIENCE,
         probe_placeholders=not reserved and len(held) < expected,
     )
 
@@ -112,13 +125,14 @@ def why_unplaced(snapshot: Snapshot, pod: Manifest) -> str:
     if refusals:
         return f"no node fits ({refusals[-1].partition(': ')[2].strip('; ')})"
     if pods.condition(pod, "PodScheduled").get("reason") == "Unschedulable":
-        return "no node has room"
+        return _NO_NODE
     if notes and (
         match := re.search(r"(?:fit in (queue) '(.*)'|exceeds the available (user quota)) \(", notes[-1])
     ):
         amounts = [describe(cpu_and_memory(each) or each) for each in _amounts(notes[-1])]
         sizes = f" (a pod needs {amounts[0]}; {amounts[1]} is free)" if len(amounts) == 2 else ""
-        return f"{f'queue {match[2]}' if match[1] else 'the user quota'} is full{sizes}"
+        # A queue without a limit of its own is blamed for a full cluster too.
+        return f"{f'queue {match[2]} or the cluster' if match[1] else 'the user quota'} is full{sizes}"
     return ""
 
 
@@ -132,10 +146,12 @@ def _ended(subject: Subject, driver: Manifest, said: dict[str, str], waited: str
     status = driver.get("status") or {}
     if status.get("reason") == "ResourceReservationTimeout":
         expected = sum(group["count"] for group in subject.details["groups"])
+        stated = re.search(r"InSeconds=(\d{1,9})\b", pods.annotations(driver).get(vocabulary.POLICY, ""))
+        timeout = duration(int(stated[1]) if stated and int(stated[1]) else 900)
         finding = error(
             "GangTimeout",
-            f"YuniKorn's placeholder timeout passed before all {expected} placeholders were placed."
-            + (waited and f"\nLast seen: {waited}"),
+            f"YuniKorn's placeholder timeout of {timeout} passed before all {expected} placeholders were "
+            "placed." + (waited and f"\nLast seen: {waited}"),
             "raise placeholder_timeout, lower min_executors, or make room in the queue and the cluster.",
         )
         yield Sign("timeout", finding, requeue=True)
@@ -167,13 +183,17 @@ def _rejection(subject: Subject, reason: str) -> Finding:
     )
 
 
-def _dropped(subject: Subject, driver: Manifest, said: dict[str, str]) -> Iterator[Sign]:
+def _dropped(subject: Subject, snapshot: Snapshot, said: dict[str, str]) -> Iterator[Sign]:
     if "PlaceholderCreateFailed" in said:
         finding = error(
             "GangLost",
             f"the API server refused a placeholder, so YuniKorn dropped the gang ({describe(subject.total)}) "
-            "and would run the driver alone. Only YuniKorn's own log has the refusal.",
-            "look at the namespace's ResourceQuota: placeholders and the driver are charged to it together.",
+            "and would run the driver alone.\n"
+            + (snapshot.crowding or "Only YuniKorn's own log has the refusal."),
+            "make room in the namespace's ResourceQuota, which is charged for the driver and all "
+            "placeholders at once."
+            if snapshot.crowding
+            else "look there, and at the namespace's ResourceQuota, LimitRange and admission policies.",
         )
         yield Sign("refused", finding)
     if "TaskGroupsError" in said:
@@ -219,10 +239,14 @@ def _strays(subject: Subject, snapshot: Snapshot) -> Iterator[Sign]:
 
 
 def _cautions(
-    subject: Subject, snapshot: Snapshot, said: dict[str, str], *, given_up: bool
+    subject: Subject, snapshot: Snapshot, said: dict[str, str], *, given_up: bool, explained: bool
 ) -> Iterator[Sign]:
+    names = Counter(group["name"] for group in subject.details["groups"])
+    for name in [name for name, times_used in names.items() if times_used > 1][:1]:
+        message = f"{names[name]} task groups are named {name}, so a large pod can cancel small placeholders."
+        yield Sign("twins", warning("InvalidGang", message, "give each group a name of its own."))
     for pod in [snapshot.driver or {}, *snapshot.executors[:1]]:
-        name = pods.annotations(pod).get(vocabulary.GROUP_NAME)
+        name = pods.annotations(pod).get(vocabulary.GROUP_NAME, "")
         sizes = [group["size"] for group in subject.details["groups"] if group["name"] == name]
         reserved = largest(*sizes)
         for resource, amount in pod_resources(pod["spec"]).items() if sizes else ():
@@ -240,7 +264,7 @@ def _cautions(
     if given_up:
         message = "the placeholder timeout passed and the style is Soft, so the job goes on without its gang."
         yield Sign("soft", warning("GangGivenUp", message, 'use style="Hard" to wait for the whole gang.'))
-    elif any(each in said for each in _TIMED_OUT) and pods.is_bound(snapshot.driver or {}):
+    elif not explained and any(each in said for each in _TIMED_OUT) and pods.is_bound(snapshot.driver or {}):
         message = (
             "YuniKorn released placeholders that no executor had used; later executors compete for room."
         )
@@ -251,7 +275,7 @@ def _cautions(
 
 
 def _missing(
-    subject: Subject, driver: Manifest, held: int, expected: int, *, noticed: bool
+    subject: Subject, driver: Manifest, held: int, expected: int, *, noticed: bool, made: bool
 ) -> Iterator[Sign]:
     if not noticed:
         finding = error(
@@ -261,6 +285,14 @@ def _missing(
             "check that YuniKorn is installed and runs.",
         )
         yield Sign("pickup", finding, grace=PICKUP_SECONDS, since=pods.created_at(driver))
+    elif not made:
+        # A busy scheduler can take a while between its first Event and the first placeholder.
+        finding = error(
+            "GangLost",
+            f"YuniKorn has seen the driver, but none of its {expected} placeholders exists.",
+            "look in YuniKorn's log, and check that service.disableGangScheduling is off.",
+        )
+        yield Sign("never-made", finding, grace=PICKUP_SECONDS, requeue=True)
     elif held < expected:
         finding = error(
             "GangLost",
@@ -274,7 +306,7 @@ def _missing(
 def _wait(
     subject: Subject, snapshot: Snapshot, held: list[Manifest], expected: int, *, reserved: bool
 ) -> tuple[str, str]:
-    remedy = "raise queue_timeout, or make the gang smaller with min_executors."
+    remedy = _PATIENCE
     if reserved or not expected:
         reason = why_unplaced(snapshot, snapshot.driver or {})
         return "waiting for YuniKorn to place the driver" + (reason and f": {reason}"), remedy
@@ -291,15 +323,21 @@ def _wait(
     alike = sum(pods.annotations(each).get(vocabulary.GROUP_NAME) == group for each in unplaced)
     if reason.startswith("no node"):
         size = describe(pod_resources(pod["spec"]))
-        grows = "An autoscaler sees these placeholders and may add nodes"
         return (
-            f"{line}; {alike} of {group} ({size} each) found no node: {reason}. {grows}",
-            "add nodes that fit, or make the pods smaller.",
+            f"{line}; {alike} of {group} ({size} each) found no node"
+            + (" with room" if reason == _NO_NODE else reason.removeprefix("no node fits")),
+            "add nodes that fit, or make the pods smaller. An autoscaler sees the placeholders and may "
+            "add some.",
         )
     queue = snapshot.survey.get("placed") or subject.queue
     if not (reason or snapshot.survey):
         return line, remedy
-    reason = reason or snapshot.survey.get("full", "")
+    reason = snapshot.survey.get("full") or reason
+    if limit := cpu_and_memory(snapshot.survey.get("limit", {})):
+        used = {name: snapshot.survey["used"].get(name, 0) for name in limit}
+        load = f"the queue allows {describe(limit)}, with {describe(used)} in use"
+        # The Event's numbers are those of the moment when the wait began.
+        reason = load if reason.startswith("queue ") or not reason else f"{reason}; {load}"
     own = subject.details.get("application", subject.application_id)
     others = [(each["who"], each["size"]) for each in snapshot.survey.get("holders", ()) if each["id"] != own]
     line += (
