@@ -7,14 +7,19 @@ import base64
 import os
 import ssl
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from airflow_provider_sparkgang.kube.errors import Unreachable
 from airflow_provider_sparkgang.values.documents import read_document
 from airflow_provider_sparkgang.values.findings import Failure, error
 
-#: The official client reruns an exec plugin five minutes before its token expires, but only when asked.
-_ASK_EVERY = 30.0
+#: The first load imports the library, which a short patience must not be blamed for.
+_LOAD_SECONDS = 60
+
+
+class PluginFailed(ConnectionError):
+    """A plugin asks an identity service, so its failure may pass like any other of the network."""
 
 
 @dataclass(frozen=True)
@@ -51,30 +56,59 @@ class Keyring:
 
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._lock = asyncio.Lock()
         self._configuration: Any = None
         self._namespace: str | None = None
         self._credentials: Credentials | None = None
+        self._loading: asyncio.Task[None] | None = None
         self._good_until = 0.0
 
+    @property
+    def server(self) -> str:
+        """For messages, so it loads nothing."""
+        return self._credentials.server if self._credentials else "of the Kubernetes connection"
+
     async def current(self) -> Credentials:
-        async with self._lock:
-            if self._credentials is None or time.monotonic() > self._good_until:
-                self._credentials = await asyncio.to_thread(self._load)
-                self._good_until = time.monotonic() + _ASK_EVERY
-            return self._credentials
+        began = time.monotonic()
+        while self._credentials is None or time.monotonic() > self._good_until:
+            if self._loading is None or self._loading.done():
+                self._loading = asyncio.create_task(self._renew())
+                self._loading.add_done_callback(lambda done: done.cancelled() or done.exception())
+            try:
+                await asyncio.wait_for(
+                    asyncio.shield(self._loading), max(self._access.patience, _LOAD_SECONDS)
+                )
+            except (PluginFailed, TimeoutError) as problem:
+                if (waited := time.monotonic() - began) > self._access.patience:
+                    cause = (
+                        str(problem) or "Loading the credentials does not end; run their exec plugin by hand."
+                    )
+                    raise Unreachable(self.server, f"for {waited:.0f} s.\n{cause}") from None
+                await asyncio.sleep(1)
+        return self._credentials
 
     def discard(self, refused: Credentials) -> None:
         """Many requests meet the same 401; only the first of them causes a reload."""
-        if refused is self._credentials and not self._lock.locked():
+        if refused is self._credentials and (self._loading is None or self._loading.done()):
             self._configuration, self._good_until = None, 0.0
+
+    async def _renew(self) -> None:
+        # The library reruns an exec plugin five minutes before its token expires, but only when asked.
+        good_for = self._access.patience / 2
+        try:
+            self._credentials = await asyncio.to_thread(self._load)
+        except (Failure, PluginFailed):
+            if self._credentials is None:
+                raise
+            # A file that is being rewritten must not end a job. The server judges the old credentials.
+            self._credentials, good_for = replace(self._credentials), min(good_for, 1)
+        self._good_until = time.monotonic() + good_for
 
     def _load(self) -> Credentials:
         try:
             if self._configuration is None:
                 self._configuration, self._namespace = _configure(self._access)
             return self._read(self._configuration)
-        except Failure:
+        except (Failure, PluginFailed):
             raise
         except Exception as problem:  # the library raises anything from KeyError to its own types
             # Only its own messages are known not to quote the kubeconfig.
@@ -139,6 +173,11 @@ def _configure(access: Access) -> tuple[Any, str | None]:
             raise config.ConfigException(f"there is no kubeconfig at {files}")
         loader = config.kube_config.KubeConfigLoader(merged, access.context, config_base_path=None)
     loader.load_and_set(configuration)
+    # The library only logs a plugin's failure, and would go on as the anonymous user.
+    user = loader._user
+    if user and "exec" in user and not (configuration.api_key or configuration.cert_file):
+        command = user["exec"].safe_get("command")
+        raise PluginFailed(f"The kubeconfig's exec plugin {command} gave no credentials; run it by hand.")
     return configuration, loader.current_context["context"].get("namespace")
 
 

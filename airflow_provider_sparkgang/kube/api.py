@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
+import math
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import aiohttp
@@ -29,8 +30,6 @@ NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError, ConnectionError, json.JSOND
 
 _PAGE = "250"
 _PARALLEL_REQUESTS = 24
-#: A token is reloaded at once; one that is still refused after this long will not get better.
-_UNAUTHORIZED_PATIENCE = 10.0
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 log = logging.getLogger(__name__)
@@ -42,6 +41,7 @@ class Api:
         self.keyring = Keyring(access)
         self._session = session
         self._slots = asyncio.Semaphore(_PARALLEL_REQUESTS)
+        self._last_down = -math.inf
 
     async def get(
         self, kind: Kind, namespace: str | None, name: str, *, metadata_only: bool = False
@@ -66,6 +66,7 @@ class Api:
 
     async def list(self, kind: Kind, namespace: str | None, **selectors: str) -> list[Manifest]:
         typed = {"kind": kind.name, "apiVersion": kind.api_version}  # the items of a list lack both
+        began = time.monotonic()
         while True:
             try:
                 pages = self.pages(kind, namespace, **selectors)
@@ -73,6 +74,8 @@ class Api:
             except Refused as refusal:
                 if refusal.status != 410:
                     raise
+                if time.monotonic() - began > self.access.patience:
+                    raise self.unreachable(began, refusal) from None
                 await asyncio.sleep(0.2)
 
     async def create(self, manifest: Manifest, *, dry_run: bool = False) -> Manifest:
@@ -88,7 +91,8 @@ class Api:
             if repeated and (stored := await self.get(kind, namespace, name)):
                 return stored
             try:
-                return await self._send("POST", kind.path(namespace), params=params, body=manifest)
+                sending = self._send("POST", kind.path(namespace), params=params, body=manifest)
+                return await (_to_its_end(sending) if may_exist else sending)
             except Refused as refusal:
                 if repeated and refusal.reason == "AlreadyExists":
                     raise ConnectionError("the first request arrived after all") from refusal
@@ -142,23 +146,41 @@ class Api:
         sent = {"Content-Type": "application/json", **(headers or {})}
         if credentials.authorization:
             sent["Authorization"] = credentials.authorization
-        async with self._session.request(
-            method,
-            credentials.server + path,
-            params=params,
-            data=None if body is None else json.dumps(body).encode(),
-            headers=sent,
-            ssl=credentials.tls,
-            server_hostname=credentials.server_name,
-            proxy=credentials.proxy,
-            timeout=aiohttp.ClientTimeout(sock_connect=min(silence, 10), sock_read=silence),
-            allow_redirects=False,
-        ) as response:
+        try:
+            response = await self._session.request(
+                method,
+                credentials.server + path,
+                params=params,
+                data=None if body is None else json.dumps(body).encode(),
+                headers=sent,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
+                timeout=aiohttp.ClientTimeout(
+                    sock_connect=min(silence, self.access.patience / 3), sock_read=silence
+                ),
+                allow_redirects=False,
+            )
+        except aiohttp.ClientConnectorError:
+            self._last_down = time.monotonic()
+            raise
+        async with response:
             if response.status == 401:
                 self.keyring.discard(credentials)
             if response.status >= 300:
-                raise _refusal(response, await response.read())
+                raise self._doubted(_refusal(response, await response.read()))
             yield response
+
+    def unreachable(self, since: float, problem: BaseException) -> Unreachable:
+        return Unreachable(self.keyring.server, f"for {time.monotonic() - since:.0f} s.\n{describe(problem)}")
+
+    def _doubted(self, refusal: Refused) -> Refused:
+        """A server that has just restarted answers 403 and 404 until it has read its roles and CRDs."""
+        unknown_path = refusal.status == 404 and "could not find the requested resource" in refusal.message
+        suspect = refusal.is_rbac or unknown_path or (refusal.status == 404 and not refusal.reason)
+        if suspect and time.monotonic() - self._last_down < self.access.patience / 3:
+            return Refused(503, f"just after it came back: {refusal.message}")
+        return refusal
 
     async def _send(self, method: str, path: str, **request: Any) -> Manifest:
         async with (
@@ -173,14 +195,15 @@ class Api:
 
         def out_of_patience(state: tenacity.RetryCallState) -> bool:
             unauthorized = getattr(_problem(state), "status", None) == 401
-            limit = (
-                min(self.access.patience, _UNAUTHORIZED_PATIENCE) if unauthorized else self.access.patience
-            )
-            return time.monotonic() - began > limit
+            # A token is reloaded at once, and one that is still refused will hardly get better.
+            limit = self.access.patience / (3 if unauthorized else 1)
+            return time.monotonic() - began > limit and (state.attempt_number > 2 or not unauthorized)
 
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(is_transient),
-            wait=lambda state: pause_after(_problem(state), state.attempt_number),
+            wait=lambda state: min(
+                pause_after(_problem(state), state.attempt_number), self.access.patience / 2
+            ),
             stop=out_of_patience,
             before_sleep=_mention,
             reraise=True,
@@ -192,9 +215,19 @@ class Api:
         except (Refused, *NETWORK_ERRORS) as problem:
             if isinstance(problem, Refused) and (problem.status == 401 or not problem.is_transient):
                 raise
-            server = (await self.keyring.current()).server
-            raise Unreachable(server, f"for {time.monotonic() - began:.0f} s.\n{describe(problem)}") from None
+            raise self.unreachable(began, problem) from None
         return result
+
+
+async def _to_its_end(request: Awaitable[Result]) -> Result:
+    """A create that was merely abandoned could still land, after the clean-up has looked."""
+    task = asyncio.ensure_future(request)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            await task
+        raise
 
 
 def is_transient(problem: BaseException) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
 
 from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.kube.kinds import POD
@@ -16,33 +18,56 @@ _SECOND = len("2026-01-01T00:00:00")
 class Cursor:
     """The server resumes at a whole second only, so the lines already read of that second are counted."""
 
+    #: In UTC.
     second: str = ""
     lines: int = 0
 
+    @classmethod
+    def of(cls, stored: object) -> Cursor:
+        """The beginning, unless ``stored`` is a second and a count."""
+        match stored:
+            case [str(second), int(lines)] if _in_utc(second, "Z") == second:
+                return cls(second, lines)
+        return cls()
+
 
 async def read(
-    api: Api, namespace: str, pod: str, container: str, cursor: Cursor, *, follow: bool
+    api: Api, namespace: str, pod: str, container: str, cursor: Cursor, *, follow: bool, last: bool = False
 ) -> AsyncGenerator[tuple[list[str], Cursor]]:
-    """One attempt. Yields new lines, each batch with the cursor that follows it."""
+    """One attempt. Yields new lines, each batch with the cursor that follows it.
+
+    Only the ``last`` read takes a line without an end. Any other leaves it to be read again with its rest.
+    """
     params = {"container": container, "timestamps": "true", "follow": str(follow).lower()}
     if cursor.second:
         params["sinceTime"] = f"{cursor.second}Z"
     second, seen, overlap = cursor.second, cursor.lines, cursor.lines
-    async for stamped in _lines(api, namespace, pod, params, complete=not follow):
+    async for stamped in _lines(api, namespace, pod, params, complete=last):
         lines = []
         for line in stamped:
             stamp, _, content = line.partition(" ")
-            if stamp[:_SECOND] < cursor.second:
+            at = _in_utc(stamp[:_SECOND], "Z" if stamp.endswith("Z") else stamp[-6:])
+            # A line without a time is the kubelet's own complaint, which it would repeat on each read.
+            if not at or at < cursor.second:
                 continue
-            if overlap and stamp[:_SECOND] == cursor.second:
+            if overlap and at == cursor.second:
                 overlap -= 1
                 continue
-            if stamp[:_SECOND] > second and stamp[:4].isdecimal():
-                second, seen = stamp[:_SECOND], 0
-            seen += stamp[:_SECOND] == second
+            if at > second:
+                second, seen = at, 0
+            seen += at == second
             lines.append(content)
         if lines:
             yield lines, Cursor(second, seen)
+
+
+@lru_cache(maxsize=256)
+def _in_utc(second: str, zone: str) -> str:
+    """A node stamps lines in its own time zone. Empty if this is no time."""
+    try:
+        return datetime.fromisoformat(second + zone).astimezone(UTC).isoformat()[:_SECOND]
+    except (ValueError, OverflowError):
+        return ""
 
 
 async def tail(
@@ -57,8 +82,7 @@ async def tail(
 async def _lines(
     api: Api, namespace: str, pod: str, params: dict[str, str], *, complete: bool
 ) -> AsyncIterator[list[str]]:
-    """A followed stream can be ended in the middle of a line; that part is read again with its rest."""
-    silence = api.access.patience / (3 if complete else 1)
+    silence = api.access.patience / (1 if params.get("follow") == "true" else 6)
     async with api.open("GET", f"{POD.path(namespace, pod)}/log", params=params, silence=silence) as response:
         rest = b""
         async for chunk in response.content.iter_chunked(2**15):

@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Protocol
 
-from airflow_provider_sparkgang.kube.api import NETWORK_ERRORS, Api, describe, pause_after
+from airflow_provider_sparkgang.kube.api import NETWORK_ERRORS, Api, pause_after
 from airflow_provider_sparkgang.kube.errors import Refused, Unreachable
 from airflow_provider_sparkgang.kube.kinds import Kind
 from airflow_provider_sparkgang.values.resources import Manifest
@@ -38,18 +38,23 @@ async def mirror(api: Api, kind: Kind, namespace: str, receiver: Receiver, **sel
             async for reached in _watch(api, kind, namespace, receiver, selectors, version):
                 version, failures, away_since = reached, 0, math.inf
         except (Refused, Unreachable, *NETWORK_ERRORS) as problem:
-            if isinstance(problem, Refused) and problem.status in (410, 504):
-                # Our version is too old, or too new for a server that was restored.
+            if isinstance(problem, Refused) and _is_out_of_step(problem):
                 version = None
-            # A server that has just restarted answers 403 and 404 until it has read its roles and CRDs.
+            # Behind a load balancer, one server that is starting can refuse what the others allow.
             elif isinstance(problem, Refused) and not problem.is_transient and (not version or failures > 8):
                 raise
             failures, away_since = failures + 1, min(away_since, time.monotonic())
-            away = time.monotonic() - away_since
-            if away > api.access.patience * _OUTAGE_FACTOR:
-                server = (await api.keyring.current()).server
-                raise Unreachable(server, f"for {away:.0f} s.\n{describe(problem)}") from None
-            await asyncio.sleep(pause_after(problem, failures))
+            if time.monotonic() - away_since > api.access.patience * _OUTAGE_FACTOR:
+                raise api.unreachable(away_since, problem) from None
+            await asyncio.sleep(min(pause_after(problem, failures), api.access.patience / 2))
+
+
+def _is_out_of_step(refusal: Refused) -> bool:
+    """Our version is too old, or too new for a server that was restored.
+
+    Nothing else is a reason to list again, since a list does not tell how a deleted pod ended.
+    """
+    return refusal.status == 410 or "too large resource version" in refusal.message.lower()
 
 
 async def _list(api: Api, kind: Kind, namespace: str, receiver: Receiver, selectors: dict[str, str]) -> str:

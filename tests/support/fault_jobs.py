@@ -5,6 +5,7 @@ import random
 import re
 import uuid
 from collections import Counter
+from contextlib import asynccontextmanager
 
 from airflow_provider_sparkgang.kube.access import Access
 from airflow_provider_sparkgang.kube.api import connect
@@ -153,3 +154,28 @@ def remains(space):
     kinds = ("pods", "podgroups", "services", "configmaps")
     names = [each["metadata"]["name"] for kind in kinds for each in space.list(kind)]
     return [name for name in names if name != "kube-root-ca.crt"]
+
+
+@asynccontextmanager
+async def whole_job(space, kubeconfig, script=None, *, access=None, **settings):
+    """A job that runs until `end` is awaited, which returns its outcome."""
+    transcript, job = Transcript(), space.job({"workSeconds": "forever", **(script or {})}, **settings)
+    running = asyncio.create_task(run_job(kubeconfig, job, transcript, **(access or {})))
+
+    async def end(exit_code=0):
+        if not running.done():
+            space.sandbox.finish(space.namespace, driver_name(space), exit_code)
+        return outcome(await running)
+
+    try:
+        await until(lambda: running.done() or transcript.is_whole)
+        assert not running.done(), running.result()
+        yield transcript, end
+    finally:
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+
+
+def driver_name(space):
+    (driver,) = space.drivers()
+    return driver["metadata"]["name"]

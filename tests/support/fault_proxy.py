@@ -137,6 +137,10 @@ class FaultProxy:
         for stalled in list(self._streams.values()):
             stalled.set()
 
+    def go_down(self, seconds):
+        """Breaks every connection, and refuses new ones for so long."""
+        asyncio.run_coroutine_threadsafe(self._go_down(seconds), self._loop).result()
+
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -163,13 +167,26 @@ class FaultProxy:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=trust, limit=0), timeout=aiohttp.ClientTimeout(total=None)
         )
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(folder / "serving.crt", folder / "serving.key")
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._tls.load_cert_chain(folder / "serving.crt", folder / "serving.key")
         server = web.Server(self._handle, access_log=None, handler_cancellation=True)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
+        return await self._listen(0)
+
+    async def _listen(self, port):
+        self._site = web.TCPSite(self._runner, "127.0.0.1", port, ssl_context=self._tls)
+        await self._site.start()
         return self._runner.addresses[0][1]
+
+    async def _go_down(self, seconds):
+        port = self._runner.addresses[0][1]
+        await self._site.stop()
+        for connection in self._runner.server.connections:
+            if connection.transport:
+                connection.transport.abort()
+        await asyncio.sleep(seconds)
+        await self._listen(port)
 
     async def _stop(self):
         await asyncio.gather(*self._stragglers, return_exceptions=True)

@@ -15,11 +15,14 @@ from airflow_provider_sparkgang.kube.errors import Refused
 from airflow_provider_sparkgang.kube.kinds import Kind
 from airflow_provider_sparkgang.kube.sharing import Shared
 from airflow_provider_sparkgang.lifecycle import ledger
-from airflow_provider_sparkgang.lifecycle.watch.store import Store
+from airflow_provider_sparkgang.lifecycle.watch.store import ROUTINE, Store
 
 Answer = TypeVar("Answer")
 
-_SELECTORS = {kinds.CONFIG_MAP: {"fieldSelector": f"metadata.name={ledger.NAME}"}}
+_SELECTORS = {
+    kinds.CONFIG_MAP: {"fieldSelector": f"metadata.name={ledger.NAME}"},
+    kinds.EVENT: {"fieldSelector": ",".join(f"reason!={reason}" for reason in sorted(ROUTINE))},
+}
 
 
 class _Store(Store):

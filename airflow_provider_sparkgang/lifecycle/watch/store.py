@@ -14,7 +14,7 @@ from airflow_provider_sparkgang.values import pods
 from airflow_provider_sparkgang.values.resources import Manifest
 
 #: Every pod gets several of these, and none says anything that its status does not.
-_ROUTINE = {"Pulling", "Pulled", "Created", "Killing", "TaskCompleted", "PodBindSuccessful"}
+ROUTINE = {"Pulling", "Pulled", "Created", "Killing", "TaskCompleted", "PodBindSuccessful"}
 _METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp")
 _SPEC = (
     *("nodeName", "schedulerName", "priorityClassName", "activeDeadlineSeconds"),
@@ -40,7 +40,7 @@ class Store:
         return list(self._index.get((kind, key), {}).values())
 
     def put(self, kind: Kind, obj: Manifest) -> None:
-        if kind == kinds.EVENT and obj.get("reason") in _ROUTINE:
+        if kind == kinds.EVENT and obj.get("reason") in ROUTINE:
             return
         obj = trim(kind, obj)
         self._forget(kind, pods.uid(obj))

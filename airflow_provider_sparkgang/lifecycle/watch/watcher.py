@@ -27,7 +27,6 @@ from airflow_provider_sparkgang.values.resources import Manifest
 _SETTLE_SECONDS = 0.1
 _FIRST_PROBE_SECONDS = 3
 _PROBE_SECONDS = 7
-_SAVE_CURSOR_SECONDS = 30
 
 
 class Watcher:
@@ -38,6 +37,7 @@ class Watcher:
         self._news = asyncio.Event()
         self._helpers: dict[str, asyncio.Task[None]] = {}
         self._saved: dict[str, str] = {}
+        self._lasting: dict[str, float] = {}
 
     async def run(self) -> Verdict:
         exam = self._exam
@@ -70,11 +70,10 @@ class Watcher:
         while True:
             self._news.clear()
             feed.check()
-            verdict = exam.judge(feed.store, group_visible=not exam.group_kind or feed.sees(exam.group_kind))
+            verdict = exam.judge(feed.store, group_visible=self._sees_group(feed))
             if verdict.failure:
-                # The shared watch may be behind, or not have caught up with a job that is new.
                 try:
-                    verdict = await exam.afresh()
+                    verdict = await self._confirmed(verdict, feed)
                 except Unreachable:
                     continue
                 if not verdict.failure:
@@ -95,6 +94,25 @@ class Watcher:
             if verdict.state != "running":
                 await asyncio.sleep(_SETTLE_SECONDS)
 
+    async def _confirmed(self, verdict: Verdict, feed: feeds.Feed) -> Verdict:
+        exam, driver = self._exam, self._exam.tracker.driver
+        ended = driver and pods.spark_state(driver, "terminated")
+        # An exit code is final, and a fresh look costs the server a pass over the whole namespace. Only
+        # a signal may have a cause that Events have yet to tell.
+        if (
+            ended
+            and 0 < ended["exitCode"] < 128
+            and verdict.failure
+            and verdict.failure.code == "DriverFailed"
+        ):
+            tail = tuple(await exam.log.tail())
+            return exam.judge(feed.store, group_visible=self._sees_group(feed), log_tail=tail)
+        # The shared watch may be behind, or not have caught up with a job that is new.
+        return await exam.afresh()
+
+    def _sees_group(self, feed: feeds.Feed) -> bool:
+        return not self._exam.group_kind or feed.sees(self._exam.group_kind)
+
     async def _act_on(self, verdict: Verdict, feed: feeds.Feed) -> None:
         exam, ticket = self._exam, self._ticket
         seen = verdict.memory.seen
@@ -103,13 +121,18 @@ class Watcher:
         if ticket.get_logs and "started" in seen and "log" not in self._helpers:
             driver = exam.tracker.driver or {}
             exam.log.cursor = (
-                logs.Cursor(*(marks.read(driver, marks.LOG_CURSOR) or ())) if ticket.owner else logs.Cursor()
+                logs.Cursor.of(marks.read(driver, marks.LOG_CURSOR)) if ticket.owner else logs.Cursor()
             )
             self._start("log", exam.log.follow)
             self._start("cursor", self._save_cursor)
         lasting = {name: round(at, 1) for name, at in seen.items() if name in ("whole", "refused")}
         if lasting != (marks.read(exam.tracker.driver or {}, marks.SEEN) or {}):
-            await self._save(marks.SEEN, lasting)
+            self._lasting = lasting
+            if "seen" in self._helpers and self._helpers["seen"].done():
+                del self._helpers["seen"]
+            self._start("seen", self._save_seen)
+            if exam.has_reached_goal(verdict):
+                await self._helpers["seen"]
         if verdict.state == "running" and ticket.gated and ticket.owner:
             self._start("gate", lambda: self._leave_gate(ticket.owner or ""))
 
@@ -135,13 +158,22 @@ class Watcher:
                 if exam.probed != before:
                     self._wake()
             # A job that has waited long in its queue gains little from being asked about often.
-            queued = "bound" not in exam.memory.seen and time.monotonic() - began > 60
-            await asyncio.sleep(_PROBE_SECONDS * (4 if queued else 1) * random.uniform(0.8, 1))
+            for _ in range(4 if time.monotonic() - began > 60 else 1):
+                await asyncio.sleep(_PROBE_SECONDS * random.uniform(0.8, 1))
+                if "bound" in exam.memory.seen:
+                    break
+
+    async def _save_seen(self) -> None:
+        """Beside the watch, so that a slow write holds up no verdict."""
+        saved = None
+        while saved != self._lasting:
+            saved = self._lasting
+            await self._save(marks.SEEN, saved)
 
     async def _save_cursor(self) -> None:
         try:
             while True:
-                await asyncio.sleep(_SAVE_CURSOR_SECONDS * random.uniform(0.75, 1.25))
+                await asyncio.sleep(self._api.access.patience / 2 * random.uniform(0.75, 1.25))
                 await self._save_position()
         finally:
             # A triggerer that is being stopped leaves the exact place to the next one.
@@ -167,7 +199,7 @@ class Watcher:
         exam, driver = self._exam, self._exam.tracker.driver
         if self._ticket.get_logs and driver and pods.has_started(driver):
             if "log" not in self._helpers and self._ticket.owner:
-                exam.log.cursor = logs.Cursor(*(marks.read(driver, marks.LOG_CURSOR) or ()))
+                exam.log.cursor = logs.Cursor.of(marks.read(driver, marks.LOG_CURSOR))
             await exam.log.drain()
         if verdict.failure and driver and not pods.has_ended(driver):
             # Another copy of this trigger would take the deletion that follows for a lost driver.
