@@ -84,13 +84,24 @@ async def located(api: Api, ticket: Ticket) -> Ticket:
     if driver is None:
         await _heed_the_spark_operator(api, ticket.namespace, ticket.wanted.lower())
         return ticket
-    if ours := subject_of(driver):
-        return replace(ticket, subject=ours)
-    executors = 1
+    subject = subject_of(driver) or recognise(driver, await _executors(api, driver), ticket.hints)
+    return replace(ticket, subject=replace(subject, queue=subject.queue or await _groups_queue(api, subject)))
+
+
+async def _executors(api: Api, driver: Manifest) -> int:
     with suppress(Refused, Failure):
         if conf := await read_conf(api, driver):
-            executors = max(initial_executors(conf), 1)
-    return replace(ticket, subject=recognise(driver, executors, ticket.hints))
+            return max(initial_executors(conf), 1)
+    return 1
+
+
+async def _groups_queue(api: Api, subject: Subject) -> str | None:
+    kind = schedulers.find(subject.scheduler).signs.GROUP if subject.scheduler else None
+    group = None
+    if kind and subject.details.get("group"):
+        with suppress(Refused):
+            group = await api.get(kind, subject.namespace, subject.details["group"])
+    return group["spec"].get("queue") if group else None
 
 
 async def _heed_the_spark_operator(api: Api, namespace: str, name: str) -> None:
