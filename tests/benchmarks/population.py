@@ -1,0 +1,93 @@
+"""Running gangs by the thousand, made as cheaply as the API server allows.
+
+The objects are those of our own plan. Drivers run on the simulated node, which serves their logs. Executors
+are bound to a node that does not exist, and get their status from here.
+"""
+
+import asyncio
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from airflow_provider_sparkgang.lifecycle.plan import offline_plan, subject_of
+from airflow_provider_sparkgang.lifecycle.ticket import Ticket
+from airflow_provider_sparkgang.sandbox.cluster import FIRST_NODE
+from airflow_provider_sparkgang.values import pods
+from tests.support.fault_jobs import order_of
+
+EXECUTORS = 9
+LINES = 20
+#: One driver in ten goes on logging, two lines a second.
+CHATTER = {"logBytesPerSecond": 200}
+
+
+def _status(pod, phase, state):
+    now, name = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), pods.spark_container(pod)["name"]
+    kinds = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
+    container = {"name": name, "image": "acme/spark", "imageID": "", "ready": True, "restartCount": 0}
+    states = {key: fields | {"startedAt": now} for key, fields in state.items()}
+    return {
+        "status": {
+            "phase": phase,
+            "conditions": [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in kinds],
+            "containerStatuses": [container | {"state": states}],
+        }
+    }
+
+
+class Population:
+    def __init__(self, space, client):
+        self._space, self._client = space, client
+        self._made = 0
+        self._slots = asyncio.Semaphore(8)
+        #: Tickets and stored drivers, by driver name.
+        self.running, self._drivers = {}, {}
+
+    async def fill(self, gangs):
+        """Returns the new ones' tickets, once their drivers run."""
+        scripts = [CHATTER if number % 10 == 0 else {} for number in range(gangs - len(self.running))]
+        tickets = await asyncio.gather(*map(self.add, scripts))
+        pending = {"fieldSelector": "status.phase=Pending", "limit": 1}
+        while (await self._client.get(self._space.path("pods"), **pending))["items"]:  # noqa: ASYNC110
+            await asyncio.sleep(1)
+        return tickets
+
+    async def add(self, script):
+        async with self._slots:
+            self._made += 1
+            script = {"workSeconds": "forever", "logLines": LINES, **script}
+            order = order_of(self._space.job(script, num_executors=EXECUTORS), f"job-{self._made}")
+            plan, create, path = offline_plan(order), self._client.create, self._space.path
+            group = await create(path("podgroups"), plan.gang.group | {"status": {"phase": "Running"}})
+            for conf in (each for each in plan.objects.dependents if each["kind"] == "ConfigMap"):
+                conf["data"]["spark.properties"] += "\nspark.executor.instances=0\n"
+                await create(path("configmaps"), conf)
+            pod = plan.objects.pod
+            driver = await create(path("pods"), pod | {"spec": pod["spec"] | {"nodeName": FIRST_NODE}})
+            for number in range(EXECUTORS):
+                await self._add_executor(plan.executor, driver, number)
+        subject, owner = subject_of(driver), order.around.owner
+        subject = replace(subject, details={**subject.details, "group_uid": pods.uid(group)})
+        ticket = Ticket(
+            subject.namespace, time.time(), 600, task=owner.task, owner=owner.key, subject=subject
+        )
+        self.running[subject.driver], self._drivers[subject.driver] = ticket, driver
+        return ticket
+
+    async def _add_executor(self, executor, driver, number):
+        name = f"{pods.name(driver)}-{number}"
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": pods.name(driver), "uid": pods.uid(driver)}
+        metadata = executor["metadata"] | {"name": name, "ownerReferences": [owner]}
+        metadata["labels"] = metadata["labels"] | {"spark-exec-id": str(number)}
+        spec = executor["spec"] | {"nodeName": f"absent-{number}", "terminationGracePeriodSeconds": 0}
+        await self._client.create(self._space.path("pods"), executor | {"metadata": metadata, "spec": spec})
+        status = _status(executor, "Running", {"running": {}})
+        await self._client.patch(f"{self._space.path('pods', name)}/status", status)
+
+    async def end(self, name, exit_code):
+        """Returns the time from just before the change was sent."""
+        del self.running[name]
+        phase = "Failed" if exit_code else "Succeeded"
+        status, at = _status(self._drivers[name], phase, {"terminated": {"exitCode": exit_code}}), time.time()
+        await self._client.patch(f"{self._space.path('pods', name)}/status", status)
+        return at

@@ -1,0 +1,227 @@
+"""A thousand deferred gangs in one process: without logs, with them, and with one driver that floods."""
+
+import asyncio
+import json
+import math
+import re
+import sys
+import time
+from collections import Counter, defaultdict
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from statistics import median
+
+from airflow_provider_sparkgang.sandbox.client import Client
+from tests.benchmarks.figures import Figure
+from tests.benchmarks.population import LINES, Population
+from tests.benchmarks.stage import quiet_space
+
+VERDICTS, VERDICTS_PER_SECOND, FAILING_EVERY = 100, 10, 10
+IDLE_SECONDS = 30
+FLOOD = {"logBytesPerSecond": 10**7}
+
+
+class Triggerer:
+    """The far end of triggerer.py."""
+
+    def __init__(self, process, log, space, get_logs):
+        self._process, self._log, self._space, self._get_logs = process, log, space, get_logs
+        self._answers = asyncio.Queue()
+        self.fired, self.reports = {}, []
+        #: By driver, from the log that its trigger wrote.
+        self.whole, self.numbers, self.applications, self.filler = set(), defaultdict(list), {}, Counter()
+
+    async def listen(self):
+        async for line in self._process.stdout:
+            message = json.loads(line)
+            if "driver" in message:
+                self.fired[message["driver"]] = message
+            else:
+                self._answers.put_nowait(message)
+
+    async def report(self):
+        self._process.stdin.write(b'"report"\n')
+        self.reports.append(await asyncio.wait_for(self._answers.get(), 300))
+        return self.reports[-1]
+
+    async def take_up(self, tickets):
+        cluster = {"conn_id": None, "config_file": self._space.kubeconfig}
+        for ticket in tickets:
+            arguments = {"cluster": cluster, "ticket": replace(ticket, get_logs=self._get_logs).to_json()}
+            self._process.stdin.write(json.dumps(arguments).encode() + b"\n")
+        names = {ticket.subject.driver for ticket in tickets}
+        await self.until(lambda: names <= self.whole | self.fired.keys())
+        assert not (early := [self.fired[name] for name in names & self.fired.keys()]), early[:3]
+
+    async def until(self, look):
+        async with asyncio.timeout(300):
+            while self._read_log() or not look():  # noqa: ASYNC110 (it reads a file)
+                await asyncio.sleep(0.2)
+
+    def _read_log(self):
+        while (line := self._log.readline()).endswith(b"\n"):
+            record = json.loads(line)
+            name, text = record.get("trigger_id"), record["event"]
+            if "gang complete" in text:
+                self.whole.add(name)
+            if application := re.search(r"stand-in for Spark as (\S+)", text):
+                self.applications[name] = application[1]
+            self.numbers[name] += map(int, re.findall(r"\[driver\] line (\d+)", text))
+            self.filler[name] += text.count("INFO Filler")
+        self._log.seek(-len(line), 1)
+
+    async def verdicts(self, population, names):
+        """Seconds from each change to its trigger's event, by outcome."""
+        endings = {}
+        for number, name in enumerate(names, 1):
+            failing = number % FAILING_EVERY == 0
+            endings[name] = (failing, asyncio.create_task(population.end(name, int(failing))))
+            await asyncio.sleep(1 / VERDICTS_PER_SECOND)
+        await self.until(lambda: endings.keys() <= self.fired.keys())
+        delays = defaultdict(list)
+        for name, (failing, ending) in endings.items():
+            event = self.fired[name]
+            assert event["outcome"] == ("DriverFailed" if failing else "succeeded"), event
+            delays[event["outcome"]].append(event["at"] - await ending)
+        return delays
+
+    def worst(self, key):
+        return max(report[key] for report in self.reports)
+
+
+@asynccontextmanager
+async def triggerer(space, *, get_logs):
+    path, pipe = space.sandbox.directory / "logs/triggers.jsonl", asyncio.subprocess.PIPE
+    path.write_bytes(b"")
+    command = (sys.executable, "-m", "tests.benchmarks.triggerer", path)
+    process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
+    with path.open("rb") as log:
+        running = Triggerer(process, log, space, get_logs)
+        listening = asyncio.create_task(running.listen())
+        try:
+            await running.report()
+            yield running
+        finally:
+            process.kill()
+            await asyncio.gather(process.wait(), listening)
+
+
+def some(population):
+    """From all over the population, so that both streamed and polled logs are among them."""
+    names = list(population.running)
+    return names[:: max(len(names) // VERDICTS, 1)][:VERDICTS]
+
+
+def verdict_figure(label, delays):
+    every = sorted(delay for some_delays in delays.values() for delay in some_delays)
+    medians = ", ".join(f"{median(found) * 1000:.0f} ms for {outcome}" for outcome, found in delays.items())
+    percentile = every[math.ceil(0.99 * len(every)) - 1]
+    detail = f"{len(every)} verdicts; median {medians}"
+    return Figure(f"{label}: 99% of verdicts within", percentile, "≤", 1, "s", detail)
+
+
+def health_figures(label, process):
+    yield Figure(
+        f"{label}: added memory", process.worst("memory") / 1e6, "<", 200, "MB", "peak, with imports"
+    )
+    detail = f"at most {process.worst('block_cpu'):.2f} s of CPU"
+    yield Figure(f"{label}: longest block of the loop", process.worst("block"), "<", 0.2, "s", detail)
+
+
+async def without_logs(space, population, gangs, *, idle):
+    """Its figures, and the CPU seconds that one gang costs from being taken up to its verdict."""
+    await population.fill(gangs)
+    async with triggerer(space, get_logs=False) as process:
+        began = datetime.now(UTC)
+        await process.take_up(list(population.running.values()))
+        await settled(process)
+        taking_up = sum(report["cpu"] for report in process.reports[1:])
+        quiet = datetime.now(UTC)
+        await asyncio.sleep(idle)
+        own = [each for each in space.sandbox.audit(space.namespace) if each.user.endswith(":airflow")]
+        await process.report()
+        names = some(population)
+        delays = await process.verdicts(population, names)
+        cost = taking_up / gangs + (await process.report())["cpu"] / len(names)
+    label = f"{gangs:,} gangs"
+    # The server ends each watch after 30 s, so a longer stretch would count its successor too.
+    watches = [each for each in own if each.verb == "watch" and 0 < (each.time - began).total_seconds() < 29]
+    polls = [each for each in own if each.verb != "watch" and each.time > quiet]
+    return cost, [
+        Figure(
+            f"{label}: watches", len(watches), "=", 3, "", ", ".join(sorted({w.resource for w in watches}))
+        ),
+        Figure(f"{label}: other requests while nothing changes", len(polls), "=", 0, "", f"in {idle} s"),
+        *health_figures(label, process),
+        verdict_figure(label, delays),
+    ]
+
+
+async def settled(process):
+    """Until each watch has noted on its driver that the gang is whole, and the process has gone quiet."""
+    for _ in range(120):
+        await asyncio.sleep(2)
+        if (await process.report())["cpu"] < 0.1:
+            return
+
+
+async def with_logs(space, population, gangs):
+    await population.fill(gangs)
+    everyone, numbered = dict(population.running), list(range(1, LINES + 1))
+    async with triggerer(space, get_logs=True) as process:
+        await process.take_up(list(everyone.values()))
+        await process.until(lambda: all(LINES in process.numbers[name] for name in everyone))
+        delays = await process.verdicts(population, some(population))
+        await process.report()
+        figures = [*health_figures("With logs", process), verdict_figure("With logs", delays)]
+
+        await process.take_up(await population.fill(gangs))
+        names = some(population)
+        await process.report()
+        process.reports.clear()
+        flood = await population.add(FLOOD)
+        await process.take_up([flood])
+        await process.until(lambda: process.filler[flood.subject.driver])
+        began = time.monotonic()
+        delays = await process.verdicts(population, names)
+        await asyncio.sleep(began + IDLE_SECONDS - time.monotonic())
+        await process.report()
+    wrong = sum(
+        (process.numbers[name], process.applications.get(name)) != (numbered, ticket.subject.application_id)
+        for name, ticket in everyone.items()
+    )
+    label = "With logs and a flood"
+    return [
+        *figures,
+        Figure(
+            "With logs: logs incomplete, repeated or mixed up", wrong, "=", 0, "", f"of {len(everyone):,}"
+        ),
+        *health_figures(label, process),
+        verdict_figure(label, delays),
+    ]
+
+
+async def run(space, gangs):
+    async with Client.of(space.sandbox.directory) as client:
+        small = type(space)(space.sandbox, space.sandbox.create_namespace("tenth"))
+        tenth, _ = await without_logs(small, Population(small, client), gangs // 10, idle=0)
+        population = Population(space, client)
+        cost, figures = await without_logs(space, population, gangs, idle=IDLE_SECONDS)
+        detail = f"{cost * 1000:.1f} ms against {tenth * 1000:.1f} ms"
+        figures.append(
+            Figure(f"CPU for each gang, against {gangs // 10} gangs", cost / tenth, "≤", 1.5, "times", detail)
+        )
+        yield figures
+        yield await with_logs(space, population, gangs)
+
+
+def measure(flags):
+    with quiet_space() as space, asyncio.Runner() as runner:
+        stages = run(space, flags.gangs)
+
+        async def next_stage():
+            return await anext(stages, None)
+
+        while figures := runner.run(next_stage()):
+            yield from figures
