@@ -101,7 +101,7 @@ def build(settings: Settings, shape: Shape) -> Gang:
         _dressed(group, {}, shape) for name, group in written.items() if name not in settings.roles.values()
     ]
     _check_affinity(groups, shape)
-    spelt = json.dumps([group | {"minResource": to_quantities(group["minResource"])} for group in groups])
+    spelt = json.dumps([g | {"minResource": to_quantities(g["minResource"])} for g in groups], sort_keys=True)
     policy = f"placeholderTimeoutInSeconds={_timeout(settings, shape)} gangSchedulingStyle={settings.style}"
     annotations = {vocabulary.TASK_GROUPS: spelt, vocabulary.POLICY: policy}
     conf = {conf_key("driver", "annotation", key): value for key, value in annotations.items()}
