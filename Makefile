@@ -11,7 +11,6 @@ INSTALLED := $(VENV)/installed
 # These two would clash with the pyspark of $(VENV), so each has a folder of its own.
 OLD_SPARK := $(VENV)/spark-3.5
 PEER := $(VENV)/peer
-export SPARKGANG_TEST_SPARK35 ?= $(abspath $(OLD_SPARK))/pyspark
 
 .PHONY: help install demo test lint bench
 .NOTPARALLEL:

@@ -22,7 +22,7 @@ PLOT = (
     f"{DOOMED} asks for executors of 8 cores, where a LimitRange allows {examples.POD_LIMIT['cpu']}."
 )
 
-_PATIENCE = 900
+_PATIENCE = 1200
 _DRIVER = "[driver] "
 _RESULT = re.compile(r"^\[driver\] Result: ((\d+) primes .*executor \d+ found .*executor \d+ found .*)", re.M)
 
@@ -61,14 +61,13 @@ def follow(run: DagRun, airflow: LocalAirflow, sandbox: Sandbox, say: Callable[[
 
     def look() -> bool:
         sandbox.check()
-        over = run.state() in ("success", "failed")
         for name, record in run.tasks().items():
             for news in _news(seen.tasks[name], record, run.log(name)):
                 say(f"{name:<13}" + news.replace("\n", "\n" + " " * 13))
         _look_at_cluster(seen, sandbox)
-        return over
+        return all(task.state in ("success", "failed") for task in seen.tasks.values())
 
-    airflow.wait(look, "the DAG run to end", _PATIENCE)
+    airflow.wait(look, "the DAG run to end", _PATIENCE, pause=2)
     for name, task in seen.tasks.items():
         task.xcom = run.xcom(name, "return_value" if task.state == "success" else "failure") or {}
     seen.created = [

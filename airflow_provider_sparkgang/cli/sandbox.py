@@ -62,7 +62,7 @@ def say(line: str) -> None:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """SIGTERM and SIGHUP act as Ctrl-C does. Only the first signal counts, so none cuts the clean-up short."""
+    """SIGTERM and SIGHUP act as Ctrl-C does. Only the first counts, so none cuts the clean-up short."""
 
     def interrupt(*_: object) -> NoReturn:
         for number in _SIGNALS:

@@ -125,7 +125,9 @@ class LocalAirflow:
                 tail = layout.log_tail(self.home, name)
                 raise SandboxError(f"Airflow's {name} exited with code {process.returncode}:\n{tail}")
 
-    def wait(self, condition: Callable[[], T | None], what: str, seconds: float = _PATIENCE) -> T:
+    def wait(
+        self, condition: Callable[[], T | None], what: str, seconds: float = _PATIENCE, pause: float = 0.5
+    ) -> T:
         """The first true result of ``condition``, which may find the API server away."""
         deadline = time.monotonic() + seconds
         while True:
@@ -135,7 +137,7 @@ class LocalAirflow:
             self.check()
             if time.monotonic() > deadline:
                 raise SandboxError(f"Waited {seconds:.0f} s for {what}. The logs are in {self.home}/logs.")
-            time.sleep(0.5)
+            time.sleep(pause)
 
     def trigger(self, dag_id: str, conf: Mapping[str, Any] | None = None) -> DagRun:
         """Starts a run, once the DAG is parsed."""
@@ -183,6 +185,7 @@ class LocalAirflow:
             "dag_processor.min_file_process_interval": 3600,
             "dag_processor.parsing_processes": 1,
             # Everything shares a few cores with Spark, so allow for stalls.
+            "database.sql_alchemy_conn": f"sqlite:///{self.home}/airflow.db?timeout=120",
             "core.dagbag_import_timeout": _PATIENCE,
             "dag_processor.dag_file_processor_timeout": _PATIENCE,
             "workers.execution_api_timeout": 60,
