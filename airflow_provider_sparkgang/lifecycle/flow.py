@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.kube.errors import Refused
-from airflow_provider_sparkgang.lifecycle import cleanup, gate, launch, preflight, succession
+from airflow_provider_sparkgang.lifecycle import cleanup, gate, launch, preflight, reservation, succession
 from airflow_provider_sparkgang.lifecycle.ledger import Entry
 from airflow_provider_sparkgang.lifecycle.order import Order
 from airflow_provider_sparkgang.lifecycle.plan import PENDING_CAP, Plan, make_plan, subject_of
@@ -118,7 +118,6 @@ def _first_ticket(order: Order) -> Ticket:
 
 async def _advance(api: Api, order: Order, ticket: Ticket, report: Report, *, first: bool) -> Ticket:
     clearance = await check(api, order, attempt=ticket.attempt, queue_deadline=ticket.queue_deadline)
-    plan = clearance.plan
     if first:
         _introduce(clearance, report)
     raise_errors(clearance.findings)
@@ -127,19 +126,31 @@ async def _advance(api: Api, order: Order, ticket: Ticket, report: Report, *, fi
         report.say(obstacle)
         return ticket
     if clearance.busy:
-        return _paused(ticket, order.redactor(clearance.busy), report)
+        return _paused(ticket, _no_room(order.redactor(clearance.busy)), report)
+    return await _submit(api, clearance, ticket, report)
 
-    async def still_granted() -> bool:
-        return not ticket.gated or await gate.renew(api, ticket.namespace, order.around.owner.key)
+
+async def _submit(api: Api, clearance: Clearance, ticket: Ticket, report: Report) -> Ticket:
+    plan, order, why = clearance.plan, clearance.plan.order, ""
+
+    async def may_go_on() -> bool:
+        nonlocal why
+        if await reservation.lost_a_race(api, plan, clearance.peaks):
+            why = (
+                "a placeholder was refused although the quota has room, which happens when many pods come "
+                "at once. The driver has not started, and will be submitted again"
+            )
+        elif ticket.gated and not await gate.renew(api, ticket.namespace, order.around.owner.key):
+            why = "the turn at the quota gate passed before the driver existed"
+        return not why
 
     report.say(f"Submitting {order.why_submitter}.")
     try:
-        subject = await launch.launch(api, plan, report, still_granted)
-        why = "the turn at the quota gate passed before the driver existed"
+        subject = await launch.launch(api, plan, report, may_go_on)
     except Refused as refusal:
         if not refusal.is_busy_quota:
             raise
-        subject, why = None, order.redactor(refusal.message)
+        subject, why = None, _no_room(order.redactor(refusal.message))
     if subject is None:
         await cleanup.release(api, ticket.namespace, plan.shape.token, owner=ticket.owner)
         return _paused(replace(ticket, attempt=ticket.attempt + 1), why, report)
@@ -185,10 +196,13 @@ async def _pass_gate(api: Api, clearance: Clearance, ticket: Ticket, report: Rep
         return replace(ticket, gated=False), ""
 
 
-def _paused(ticket: Ticket, why: str, report: Report) -> Ticket:
+def _no_room(refusal: str) -> str:
+    return f"waiting for room in a ResourceQuota: {refusal.split('forbidden: ')[-1]}"
+
+
+def _paused(ticket: Ticket, reason: str, report: Report) -> Ticket:
     """Each look costs a worker, so a long wait looks less often."""
     now = time.time()
-    reason = f"waiting for room in a ResourceQuota: {why.split('forbidden: ')[-1]}"
     report.say(reason)
     pause = min(max((now - ticket.began) / 4, 2), 60) * random.uniform(0.75, 1)
     return replace(ticket, not_before=now + pause, reason=reason)

@@ -20,6 +20,8 @@ from airflow_provider_sparkgang.values.resources import Manifest
 
 #: Waiters look at a shared cache this often. That costs no request.
 _GLANCE = 0.5
+#: In a busy namespace the numbers change with every pod.
+_SAY_EVERY = 15
 
 
 def grant_seconds(api: Api) -> float:
@@ -95,6 +97,7 @@ async def wait(
     ``clear`` removes what a worker left that died with a grant.
     """
     idle_since: dict[str, float] = {}
+    quiet_until = 0.0
     async with feeds.of(api, namespace, kinds.POD, kinds.QUOTA, kinds.CONFIG_MAP) as feed:
         while True:
             feed.check()
@@ -107,7 +110,9 @@ async def wait(
             if standing and standing.outgrown:
                 return
             if entry and standing and standing.obstacle and entry.state == "waiting" and not absent:
-                say(standing.obstacle)
+                if time.monotonic() > quiet_until:
+                    say(standing.obstacle)
+                    quiet_until = time.monotonic() + _SAY_EVERY
             else:
                 async with feed.turnstile:
                     with suppress(Unreachable):  # the watches decide when an outage has lasted too long

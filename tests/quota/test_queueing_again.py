@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from airflow_provider_sparkgang import YuniKorn
 from tests.support.dag_runs import run_task
 from tests.support.racers import racing
+from tests.support.reason_scenes import created, ends_in, webhook
 from tests.support.sandbox_scenes import eventually
 from tests.support.scheduler_scenes import reserved_for
 
@@ -72,3 +73,37 @@ def test_two_gangs_in_different_queues_that_block_each_other_both_succeed(space,
     assert any(AGAIN in racer.log for racer in racers.values())
     assert all("1 of 2 placeholders placed" in racer.log for racer in racers.values())
     space.assert_released()
+
+
+def refusing_placeholders(space, times):
+    """No dry run shows this refusal, just as none shows a lost race for the quota's status."""
+    left = iter(range(times))
+
+    def spoil(pod, dry_run):
+        if not dry_run and "-spark-executor-" in pod["metadata"]["name"] and next(left, None) is not None:
+            return [{"op": "replace", "path": "/spec/containers/0/name", "value": "!"}]
+        return None
+
+    return webhook(space, spoil)
+
+
+def test_a_gang_that_is_dropped_by_chance_is_submitted_again_and_its_first_driver_never_starts(space):
+    space.quota({"requests.cpu": 5})
+
+    with refusing_placeholders(space, times=1):
+        result = space.hook().submit(**space.job(scheduler=YuniKorn(queue=space.queue("yunikorn"))))
+
+    drivers = [name for name in space.pods_asked_for(201) if name.endswith("-driver")]
+    assert drivers[1:] == [result["driver_pod"]]
+    assert len([name for name in created(space, "configmaps") if name != "sparkgang-ledger"]) == 1
+    space.assert_released()
+
+
+def test_a_gang_that_is_dropped_every_time_fails(space):
+    space.quota({"requests.cpu": 5})
+
+    with refusing_placeholders(space, times=100):
+        job = space.job(scheduler=YuniKorn(queue=space.queue("yunikorn")))
+        ends_in(space, "GangLost", "refused a placeholder", **job)
+
+    assert sum(name.endswith("-driver") for name in space.pods_asked_for(201)) == 4
