@@ -9,10 +9,11 @@ from typing import Any
 from airflow_provider_sparkgang import version_compat
 from airflow_provider_sparkgang.hooks.surroundings import secret_names
 from airflow_provider_sparkgang.spark.conf import Reader
-from airflow_provider_sparkgang.spark.folding import fold, spell
+from airflow_provider_sparkgang.spark.folding import fold
 from airflow_provider_sparkgang.spark.redaction import Redactor
 from airflow_provider_sparkgang.values.documents import is_path, read_documents
 from airflow_provider_sparkgang.values.findings import Failure
+from airflow_provider_sparkgang.values.scalars import text
 
 _DOCUMENTS = (
     "application_args",
@@ -30,7 +31,7 @@ def mask_secrets(task: Any) -> None:
     documents = [each for name in _DOCUMENTS for each in _read(getattr(task, name))]
     settings = {name: getattr(task, name) for name in ("conf", "env_vars", "properties_file")}
     stated = {name: value for name, value in settings.items() if value}
-    conf = fold(stated, {}, Path(task.dag.fileloc).parent, Reader({}))
+    conf = fold(stated, {}, Path(task.dag.fileloc).parent if task.has_dag() else None, Reader({}))
     confs = [conf, *_named(documents)]
     patterns = {
         key: value for each in confs for key, value in each.items() if key.startswith("spark.redaction.")
@@ -56,4 +57,4 @@ def _named(value: Any) -> list[dict[str, str]]:
     if not isinstance(value, dict):
         return []
     own = [value[key] for key in _NAMED if isinstance(value.get(key), dict)]
-    return [{str(key): spell(item) for key, item in each.items()} for each in own] + _named([*value.values()])
+    return [{str(key): text(item) for key, item in each.items()} for each in own] + _named([*value.values()])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, get_args
@@ -22,13 +22,18 @@ from airflow_provider_sparkgang.version_compat import conf
 
 def of(task: Any, context: Mapping[str, Any]) -> dict[str, Any]:
     names = (*spark_settings.NAMES, *order.NAMES, "conn_id")
-    settings = {name: getattr(task, name) for name in names}
+    settings = {name: _plain(getattr(task, name)) for name in names}
     if settings["name"] == DEFAULT_NAME:
         del settings["name"]  # the default gives way to conf and to a manifest
     settings |= _other_spellings(task, settings)
     settings["application_file"] = _manifest(task, context)
     settings["conf"] = _with_lineage(task, settings["conf"], context)
     return settings
+
+
+def _plain(value: Any) -> Any:
+    """The output of a mapped task is a lazy sequence."""
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes) else value
 
 
 def _other_spellings(task: Any, settings: Mapping[str, Any]) -> dict[str, Any]:

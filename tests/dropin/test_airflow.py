@@ -64,6 +64,12 @@ def test_sparks_own_fields_pass_through_jinja(written, expected, native):
     assert task.conf == {"spark.a": expected}
 
 
+def test_a_task_without_a_dag_can_be_rendered():
+    task = SparkGangSubmitOperator(task_id="job", name="{{ ds }}")
+    task.render_template_fields({"ds": "monday"})
+    assert task.name == "monday"
+
+
 def test_every_renderer_is_for_a_template_field():
     assert SparkGangSubmitOperator.template_fields_renderers.keys() <= {
         *SparkGangSubmitOperator.template_fields
@@ -84,13 +90,16 @@ def test_mapped_tasks_share_default_args_and_take_values_from_xcoms(space):
             task_id="one",
             scheduler=Volcano(queue=task(lambda: queue, task_id="queue")()),
             num_executors=task(lambda: 3, task_id="size")(),
+            application_args=task(lambda day: day, task_id="mapped").expand(day=["a", "b"]),
         )
 
     tasks = run_dag(dag)
 
     assert {outcome.state for outcome in tasks.values()} == {"success"}
-    assert dag.get_task("one").upstream_task_ids == {"queue", "size"}
+    assert dag.get_task("one").upstream_task_ids == {"queue", "size", "mapped"}
     assert (tasks["one"].result["queue"], tasks["one"].result["gang"]["executors"]) == (queue, 3)
+    (driver,) = space.list("pods", "spark-role=driver,sparkgang/task-id=one")
+    assert driver["spec"]["containers"][0]["args"][-2:] == ["a", "b"]
     assert shared.pod_group == {"minMember": "{{ 1 }}"}
     for index, argument in enumerate(["{{ ds }}", "{{APP_ID}}"]):
         (driver,) = space.list("pods", f"spark-role=driver,sparkgang/map-index={index}")

@@ -1,15 +1,20 @@
 """Jobs that go through the real spark-submit. Their drivers are stand-ins."""
 
+import asyncio
 import base64
 import shutil
 import subprocess
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from airflow_provider_sparkgang import Volcano, YuniKorn, exceptions
+from airflow_provider_sparkgang.kube.access import Access, Keyring
+from airflow_provider_sparkgang.lifecycle import spark_submit
+from tests.spark import jobs
 from tests.support import spark_releases
 from tests.support.dag_runs import run_task
 from tests.support.rendering import JOB, refusal, stored_conf
@@ -45,11 +50,11 @@ def spark(monkeypatch):
 
 
 def jvms():
-    return [
-        child
-        for child in psutil.Process().children(recursive=True)
-        if child.is_running() and "SparkSubmit" in " ".join(child.cmdline())
-    ]
+    lines = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            lines.append(" ".join(child.cmdline()))
+    return [line for line in lines if "deploy.SparkSubmit" in line and "--deploy-mode cluster" in line]
 
 
 @pytest.mark.parametrize("major", ["3", "4"])
@@ -93,9 +98,10 @@ def test_a_job_gets_its_gang_uploads_its_files_and_holds_no_jvm(space, scheduler
     assert not space.drivers()
 
 
-def test_auto_runs_a_custom_step_on_a_build_that_lacks_the_volcano_step(space, spark, tmp_path):
+def test_auto_runs_a_custom_step_on_a_build_that_lacks_the_volcano_step(space, spark, tmp_path, monkeypatch):
     home = spark("3")
     assert not list(home.glob("jars/volcano*"))
+    monkeypatch.setenv("SPARK_DIST_CLASSPATH", str(tmp_path))
     (tmp_path / "Stamp.java").write_text(STEP)
     javac = spark_releases.installed(Path(shutil.which("javac") or "javac"))
     subprocess.run(
@@ -110,7 +116,7 @@ def test_auto_runs_a_custom_step_on_a_build_that_lacks_the_volcano_step(space, s
         f"{K}driver.pod.featureSteps": "org.apache.spark.deploy.k8s.features.VolcanoFeatureStep,Stamp",
     }
 
-    result = space.hook().submit(**space.job(None, conf, driver_class_path=tmp_path, keep_driver="always"))
+    result = space.hook().submit(**space.job(None, conf, keep_driver="always"))
 
     assert result["queue"] == queue
     assert [driver["metadata"]["labels"]["stamp"] for driver in space.drivers()] == ["yes"]
@@ -166,6 +172,31 @@ def test_a_program_that_cannot_be_started_is_named(space, tmp_path):
     with pytest.raises(exceptions.InvalidJob, match="could not be started"):
         space.hook().submit(**space.job(scheduler="volcano", submitter="spark-submit", spark_binary=program))
     assert not space.list("podgroups")
+
+
+async def test_a_cancelled_submission_ends_its_processes_and_removes_its_credentials(space, tmp_path):
+    program, told = tmp_path / "spark-submit", tmp_path / "told"
+    program.write_text(
+        f"#!/bin/sh\nsleep 600 &\necho $! $KUBECONFIG > {told}.new\nmv {told}.new {told}\nwait\n"
+    )
+    program.chmod(0o755)
+    credentials = await Keyring(Access(config_file=space.kubeconfig)).current()
+    running = asyncio.create_task(spark_submit.run(str(program), jobs.job(), "driver", credentials, 600))
+    await asyncio.to_thread(eventually, told.exists)
+    pid, kubeconfig = told.read_text().split()
+    child = psutil.Process(int(pid))
+
+    running.cancel()
+    await asyncio.wait([running])
+
+    def has_ended():
+        try:
+            return child.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    eventually(has_ended)
+    assert not await asyncio.to_thread(Path(kubeconfig).exists)
 
 
 def test_a_ticket_cache_needs_the_jvm():

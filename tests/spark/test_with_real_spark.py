@@ -14,18 +14,10 @@ from airflow_provider_sparkgang.spark.executor import executor_pod
 from airflow_provider_sparkgang.spark.names import Names
 from tests.spark.comparing import by_name, comparable
 from tests.spark.jobs import TOKEN, K, container, job
+from tests.support.differential import KINDS
 from tests.support.sandbox_scenes import Scene, eventually
 
 pytestmark = pytest.mark.real_spark
-
-KINDS = {
-    "Pod": "/api/v1/namespaces/{}/pods",
-    "ConfigMap": "/api/v1/namespaces/{}/configmaps",
-    "Secret": "/api/v1/namespaces/{}/secrets",
-    "Service": "/api/v1/namespaces/{}/services",
-    "PersistentVolumeClaim": "/api/v1/namespaces/{}/persistentvolumeclaims",
-    "NetworkPolicy": "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies",
-}
 
 SCRIPT = """
 import pathlib, sys
