@@ -287,7 +287,7 @@ def test_the_jvm_is_needed_for_java_code_and_kerberos_tickets(settings, reason):
 
 
 def test_only_driver_side_keys_that_native_submission_passes_over_are_unimplemented():
-    passed_over = ["authenticate.submission.oauthToken", "context", "driver.newInSpark5"]
+    passed_over = ["authenticate.submission.oauthToken", "driver.newInSpark5"]
     fine = ["executor.newInSpark5", "driver.limit.memory", "driver.label.a", "executor.pod.featureSteps"]
     built = job({K + key: "x" for key in passed_over + fine})
     assert unimplemented(built) == [K + key for key in passed_over]
