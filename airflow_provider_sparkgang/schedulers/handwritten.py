@@ -118,7 +118,7 @@ def texts(value: Any, what: str) -> dict[str, str]:
     """Labels and the like. One number among them would make a scheduler drop the whole document."""
     if not isinstance(value, dict) or any(isinstance(item, dict | list) for item in value.values()):
         raise invalid(f"{what} is not a mapping of names to single values.", "write it as in a pod.")
-    return {key: text(item) for key, item in value.items() if item is not None}
+    return {key.strip(): text(item).strip() for key, item in value.items() if item is not None}
 
 
 def quantities(value: Any, what: str) -> Resources:

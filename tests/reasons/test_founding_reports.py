@@ -131,7 +131,9 @@ class TestSpark52616:
         ],
     )
     def test_a_changed_annotation_is_a_mismatch_that_names_both_groups(self, space, job, role, value, words):
-        with scenes.webhook(space, lambda pod, _: pods.role(pod) == role and scenes.annotation(GROUP, value)):
+        with scenes.webhook(
+            space, lambda pod, dry: not dry and pods.role(pod) == role and scenes.annotation(GROUP, value)
+        ):
             names = f"is in PodGroup {value or 'podgroup-'}", "-podgroup."
             fails(space, "GangMismatch", f"{role} ", *names, words, retried=True, **job)
             status, answer = space.command("submit", *line(job))

@@ -27,7 +27,7 @@ GROUPS = [
         "minResource": {"cpu": "1500m", "memory": "2Gi"},
         "labels": {"tier": "1", "batch": "true"},
         "nodeSelector": {"pool": "spark"},
-        "tolerations": [{"key": "spark", "operator": "Exists"}],
+        "tolerations": [{"key": "spark", "operator": "Exists", "tolerationSeconds": 30}],
         "affinity": {"podAffinity": {REQUIRED: [{"labelSelector": {"matchLabels": {"app": "cache"}}}]}},
     },
 ]
@@ -87,6 +87,9 @@ FORMS = {
     "loose units": lambda value: (
         json.dumps(value).replace("Gi", " gib").replace('"cpu"', '"CPU"').replace('"1500m"', "1.5")
     ),
+    "whole numbers with a point": lambda value: json.dumps(value).replace(": 30", ": 30.0"),
+    "seconds as text": lambda value: json.dumps(value).replace(": 30", ': "30"'),
+    "spaces around labels": lambda value: json.dumps(value).replace('"tier": "1"', '"tier ": " 1 "'),
     "members as text": lambda value: json.dumps(value).replace('"minMember": 1', '"minMember": " 1 "'),
 }
 

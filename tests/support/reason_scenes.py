@@ -158,7 +158,7 @@ def meddling(space, act, when=pods.has_started):
 
 @contextmanager
 def webhook(space, change):
-    """A mutating webhook on this namespace's pods. `change(pod, dry_run)` returns a JSON patch or None."""
+    """On this namespace's pods. `change(pod, dry_run)` returns a JSON patch, a refusal's text or nothing."""
     reached = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -167,7 +167,10 @@ def webhook(space, change):
             request = review.pop("request")
             reached.set()
             review["response"] = {"uid": request["uid"], "allowed": True}
-            if request.get("name") != "probe" and (patch := change(request["object"], request["dryRun"])):
+            patch = request.get("name") != "probe" and change(request["object"], request["dryRun"])
+            if patch and isinstance(patch, str):
+                review["response"] |= {"allowed": False, "status": {"message": patch}}
+            elif patch:
                 encoded = base64.b64encode(json.dumps(patch).encode()).decode()
                 review["response"] |= {"patchType": "JSONPatch", "patch": encoded}
             body = json.dumps(review).encode()

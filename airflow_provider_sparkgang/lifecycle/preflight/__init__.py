@@ -11,7 +11,14 @@ from dataclasses import dataclass
 
 from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.lifecycle.plan import Plan
-from airflow_provider_sparkgang.lifecycle.preflight import admission, dependencies, nodes, rights, room
+from airflow_provider_sparkgang.lifecycle.preflight import (
+    admission,
+    dependencies,
+    nodes,
+    rights,
+    room,
+    tampering,
+)
 from airflow_provider_sparkgang.values.findings import Failure, Finding
 from airflow_provider_sparkgang.values.resources import Manifest, Resources
 
@@ -36,7 +43,7 @@ async def check(api: Api, replan: Callable[[Mapping[str, Manifest]], Plan]) -> C
         dependencies.check(api, plan),
         rights.check(api, plan),
     )
-    findings = [*pods.findings, *missing]
+    findings = [*pods.findings, *tampering.check(plan, pods.admitted), *missing]
     try:
         plan = replan(pods.admitted) if pods.admitted else plan
     except Failure as failure:  # a hand-written gang that admission has outgrown

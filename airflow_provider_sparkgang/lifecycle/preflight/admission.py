@@ -64,7 +64,12 @@ async def _try(api: Api, obj: Manifest, premature: Mapping[str, str]) -> Manifes
         if not causes:
             return refusal
     annotations = {key: value for key, value in pods.annotations(obj).items() if key not in causes}
-    return await _try(api, obj | {"metadata": obj["metadata"] | {"annotations": annotations}}, {})
+    result = await _try(api, obj | {"metadata": obj["metadata"] | {"annotations": annotations}}, {})
+    if isinstance(result, Refused):
+        return result
+    # It was not admission that took these away.
+    withheld = {key: value for key, value in pods.annotations(obj).items() if key in causes}
+    return result | {"metadata": result["metadata"] | {"annotations": withheld | pods.annotations(result)}}
 
 
 def _explain(refusal: Refused, label: str, obj: Manifest, remedies: Sequence[tuple[str, str]]) -> Finding:

@@ -6,6 +6,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlsplit
 
 from airflow_provider_sparkgang.schedulers import handwritten
@@ -27,6 +28,7 @@ _GROUP_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _TIMEOUT, _STYLE = "placeholderTimeoutInSeconds", "gangSchedulingStyle"
 _MAX_GROUPS = 20
 _MAX_MEMBERS = 100_000
+_INTEGERS = ("maxSkew", "minDomains", "tolerationSeconds", "weight")
 _SELECTOR = {"matchLabels": {"*": str}, "matchExpressions": [{"key": str, "values": [str]}]}
 #: The parts that we read. A dry run of the placeholder judges the rest.
 _PLACEMENT_SHAPE = {
@@ -188,7 +190,16 @@ def _group(entry: object, what: str) -> Manifest:
     group = dict(without_nulls(group))
     for problem in misshapen(group, _PLACEMENT_SHAPE):
         raise invalid(f"in {what}, {problem}.", "write it as in a pod.")
-    return group
+    return group | {key: _counted(group[key], key, what) for key in _PLACEMENT_SHAPE if key in group}
+
+
+def _counted(value: Any, key: str, what: str) -> Any:
+    """To Go, "30" and 30.0 are no integers, and YuniKorn then drops all groups."""
+    if isinstance(value, dict) and key != "matchLabels":
+        return {name: _counted(item, name, what) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_counted(item, key, what) for item in value]
+    return integer(value, what=f"{key} of {what}", code=_CODE) if key in _INTEGERS else value
 
 
 def _roles(job: Job, names: list[str]) -> dict[str, str]:

@@ -115,7 +115,8 @@ def read(subject: Subject, snapshot: Snapshot, seen: Mapping[str, float], waited
         admitted=reserved,
         remember=[name for name, holds in facts.items() if holds],
         urgent=remedy != _PATIENCE,
-        probe_placeholders=not reserved and len(held) < expected,
+        # Executors use placeholders up, so once there are some, a missing one says nothing.
+        probe_placeholders=not reserved and len(held) < expected and not snapshot.executors,
     )
 
 
@@ -230,7 +231,7 @@ def _strays(subject: Subject, snapshot: Snapshot) -> Iterator[Sign]:
             f"the annotation {vocabulary.TASK_GROUPS} was removed or changed on the stored driver."
         )
     for pod in [driver, *(snapshot.executors if subject.executors else ())]:
-        expected, actual = roles[pods.role(pod)], pods.annotations(pod).get(vocabulary.GROUP_NAME)
+        expected, actual = roles.get(pods.role(pod)), pods.annotations(pod).get(vocabulary.GROUP_NAME)
         if actual != expected:
             yield mismatch(
                 f"{pods.role(pod)} {pods.name(pod)} is in task group {actual or '(none)'}, not in {expected}."
