@@ -32,13 +32,15 @@ def report_failure(failure: Failure, context: Mapping[str, Any], log: Any) -> ex
     }
     context["ti"].xcom_push(key=FAILURE_XCOM, value=value)
     version_compat.Stats.incr(f"sparkgang.failures.{error.code}", tags=_tags(context))
-    log.error(
-        "%s",
-        f"{failure}{'' if error.retryable else chr(10) + '  Another try would not help, so there is none.'}",
-    )
+    final = "" if error.retryable else "\n  Another try would not help, so there is none."
+    last_word(f"{failure}{final}", log)
+    return error
+
+
+def last_word(reason: str, log: Any) -> None:
+    log.error("%s", reason)
     # Airflow follows with a traceback of its own frames, which tells a DAG author nothing.
     log.info("::group::Airflow's traceback")
-    return error
 
 
 def report_times(result: Mapping[str, Any], context: Mapping[str, Any]) -> None:

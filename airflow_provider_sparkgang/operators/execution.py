@@ -16,20 +16,34 @@ import yaml
 from airflow_provider_sparkgang.hooks import outcome, surroundings, task_state
 from airflow_provider_sparkgang.hooks.bridge import TOLD_TO_STOP
 from airflow_provider_sparkgang.hooks.session import Session, settle
-from airflow_provider_sparkgang.lifecycle import flow, outline
+from airflow_provider_sparkgang.kube import kinds
+from airflow_provider_sparkgang.kube.api import Api
+from airflow_provider_sparkgang.kube.errors import Refused
+from airflow_provider_sparkgang.lifecycle import flow, outline, waiting
 from airflow_provider_sparkgang.lifecycle.order import Order
 from airflow_provider_sparkgang.lifecycle.owner import Owner
 from airflow_provider_sparkgang.lifecycle.plan import offline_plan
+from airflow_provider_sparkgang.lifecycle.report import Report
 from airflow_provider_sparkgang.lifecycle.ticket import Signal, Ticket
 from airflow_provider_sparkgang.links import APPLICATION_XCOM, _Link
 from airflow_provider_sparkgang.operators import settings
 from airflow_provider_sparkgang.triggers.spark_gang import SparkGangTrigger, backstop
+from airflow_provider_sparkgang.values import pods
 from airflow_provider_sparkgang.values.findings import Failure
 from airflow_provider_sparkgang.values.phrases import duration
 from airflow_provider_sparkgang.values.scalars import boolean
-from airflow_provider_sparkgang.version_compat import AirflowException
+from airflow_provider_sparkgang.version_compat import AirflowException, AirflowTaskTimeout
 
 _COMMAND_SECONDS = 30
+_TIMED_OUT = (
+    "execution_timeout has passed, so the Spark job was stopped.\n"
+    "  Fix: raise execution_timeout, which counts the time in the queue too."
+)
+_NO_VERDICT = (
+    "The trigger ended without a verdict, so the Spark job was stopped.\n"
+    "  It raised an error, or execution_timeout passed while no triggerer ran.\n"
+    "  Fix: check that a triggerer runs, and has this provider and the Kubernetes connection."
+)
 
 
 class Execution:
@@ -48,6 +62,9 @@ class Execution:
             result = settle(signal)
         except Failure as failure:
             error = outcome.report_failure(failure, self._context, self._task.log)
+        except AirflowTaskTimeout:
+            outcome.last_word(_TIMED_OUT, self._task.log)
+            raise
         else:
             outcome.report_times(result, self._context)
             times = ", ".join(
@@ -62,11 +79,11 @@ class Execution:
         ti = self._context["ti"]
         application = ti.xcom_pull(task_ids=ti.task_id, key=APPLICATION_XCOM, map_indexes=ti.map_index)
         if application:
-            self._task.log.warning("The trigger ended without a verdict, so the Spark job is stopped.")
             owner = self._owner
             with outcome.public_errors():
                 self._stop(Ticket(application["namespace"], time.time(), 0, task=owner.task, owner=owner.key))
             self._run_commands()
+            outcome.last_word(_NO_VERDICT, self._task.log)
 
     def interrupt(self) -> None:
         self._told_to_stop = True
@@ -85,8 +102,7 @@ class Execution:
     def _until_final(self, signal: Signal | None) -> Signal:
         session = self._session
         if signal and signal.is_final:
-            session.bridge.call(lambda api: flow.finish(api, signal, session.report), to_the_end=True)
-            return signal
+            return session.bridge.call(lambda api: _conclude(api, signal, session.report), to_the_end=True)
         if signal:
             waited = duration(time.time() - signal.ticket.began)
             ending = "\n  ".join([" The wait ended with:", *signal.story]) if signal.story else ""
@@ -175,3 +191,15 @@ class Execution:
                 done.returncode,
                 (done.stdout + done.stderr).strip(),
             )
+
+
+async def _conclude(api: Api, signal: Signal, report: Report) -> Signal:
+    subject = signal.ticket.subject
+    if subject and signal.finding and signal.finding.code == "ClusterUnreachable":
+        # The job may have ended well out of the trigger's sight, and a retry would run it again.
+        with suppress(Refused, Failure):
+            driver = await api.get(kinds.POD, subject.namespace, subject.driver)
+            if driver and pods.has_ended(driver):
+                signal = await waiting.wait(api, signal.ticket, report)
+    await flow.finish(api, signal, report)
+    return signal

@@ -60,6 +60,7 @@ class SparkGangTrigger(BaseTrigger):
         payload = await (await _vigil()).wait(self)
         if self.task_instance:  # dag.test() has no scheduler
             await asyncio.sleep(min(self.deferred_at + _QUIET_SECONDS - time.time(), _QUIET_SECONDS))
+            self.log.info("::group::The trigger's event")  # Airflow logs all of it
         self._fired = True
         yield TriggerEvent(payload)  # type: ignore[no-untyped-call]
 
@@ -72,6 +73,8 @@ class SparkGangTrigger(BaseTrigger):
             await asyncio.shield(task)
 
     async def cleanup(self) -> None:
+        if self._fired and self.task_instance:
+            self.log.info("::endgroup::")
         if not hasattr(BaseTrigger, "on_kill"):  # before Airflow 3.3
             await self.on_kill()
 

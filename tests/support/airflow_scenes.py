@@ -138,6 +138,16 @@ class Scene(ExitStack):
             for record in self.records()
         )
 
+    def last_word(self):
+        """The last record that is in no folded group. Groups nest, as in the web UI."""
+        depth, visible = 0, []
+        for event in (record["event"] for record in self.records()):
+            if event.startswith(("::group::", "::endgroup::")):
+                depth = max(depth + (1 if event.startswith("::group::") else -1), 0)
+            elif not depth:
+                visible.append(event)
+        return visible[-1]
+
     def logs(self, text):
         self.wait(lambda: text in self.log(), f"{text!r} in the log")
 

@@ -51,6 +51,7 @@ def airflow(tmp_path_factory, statsd):
         airflow.start("scheduler", env=workers)
         airflow.wait(lambda: socket.create_connection(("127.0.0.1", port)).close() is None, "the server")
         airflow.wait(lambda: airflow.api.knows("guarding"), "the DAGs")
+        airflow.api.request("POST", "/variables", {"key": "sparkgang_installation", "value": "first"})
         yield airflow
 
 

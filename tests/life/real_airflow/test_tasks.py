@@ -25,7 +25,8 @@ def test_a_trigger_that_raises_stops_the_job(scene):
 
     scene.released()
     assert len(scene.history) == 1
-    assert "The trigger ended without a verdict" in scene.log()
+    scene.logs("Task failed with exception")
+    assert scene.last_word().startswith("The trigger ended without a verdict")
     assert "workers_only" in scene.log()
 
 
@@ -35,7 +36,8 @@ def test_execution_timeout_stops_the_job(scene, dag, kind):
 
     scene.released()
     assert len(scene.history) == 1
-    assert re.search("execution_timeout has passed|Timeout, PID", scene.log())
+    scene.logs("Task failed with exception")
+    assert scene.last_word().startswith("execution_timeout has passed")
     assert scene.log().count("exit code 0. afterwards") == (dag == "timed")
 
 
@@ -250,10 +252,7 @@ def test_secrets_reach_no_log_xcom_trigger_or_error_and_the_reason_is_the_logs_l
     files = [*scene.log_files(), *(scene.airflow.home / "logs").glob("*.log")]
     stored = [scene.rows("xcom"), scene.rows("task_instance"), *(file.read_text() for file in files)]
     assert not re.findall(f".{{0,80}}(?:{PASSWORD}|spark-only-8231)", str(stored))
-    events = [record["event"] for record in scene.records()]
-    last = max(index for index, event in enumerate(events) if event.startswith("DriverFailed: "))
-    assert events[last + 1].startswith("::group::")
-    assert events.index("Task failed with exception") > last
+    assert scene.last_word().startswith("DriverFailed: ")
 
 
 def test_marking_a_deferred_sensor_failed_stops_the_application_if_asked(scene):

@@ -28,7 +28,8 @@ def verdicts(job):
 
 class TestWhileNoTriggererRuns:
     @pytest.fixture(scope="class")
-    def jobs(self, airflow, sparkgang_sandbox):
+    @classmethod
+    def jobs(cls, airflow, sparkgang_sandbox):
         with ExitStack() as stack:
             plain = dict.fromkeys(("ended", "vanished", "marked", "cleared"), "deferred")
             jobs = deferred_jobs(stack, airflow, sparkgang_sandbox, survivor="talking", **plain)
@@ -44,6 +45,12 @@ class TestWhileNoTriggererRuns:
                 job.wait(lambda job=job: not job.running(), "the driver's end")
             space = jobs["vanished"].space
             space.api.delete(space.path("pods", jobs["vanished"].first), gracePeriodSeconds=0)
+            # Now, since the next triggerer may yet find the trigger, and stop the job.
+            marked = jobs["marked"]
+            marked.sweeps = [
+                marked.space.command("sweep", "--delete", *names)[1]["jobs"] for names in ([], [marked.first])
+            ]
+            marked.released()
             jobs["timed"].reaches("failed")
 
             airflow.start("triggerer")
@@ -75,12 +82,8 @@ class TestWhileNoTriggererRuns:
 
     def test_sweep_finds_the_job_of_which_nobody_was_told_and_deletes_it_only_by_name(self, jobs):
         job = jobs["marked"]
-        [found] = job.space.command("sweep", "--delete")[1]["jobs"]
-        assert (found["driver_pod"], found["state"], found["deleted"]) == (job.first, "running", False)
-        assert job.running() == [job.first]
-
-        job.space.command("sweep", "--delete", found["application_id"])
-        job.released()
+        seen = [(found["driver_pod"], found["state"], found["deleted"]) for [found] in job.sweeps]
+        assert seen == [(job.first, "running", False), (job.first, "running", True)]
 
     def test_a_job_outlives_a_stopped_and_a_killed_triggerer_and_its_log_has_no_gap(self, airflow, jobs):
         job = jobs["survivor"]
@@ -120,7 +123,8 @@ def stall(airflow, name):
 
 class TestAStalledTriggererThatRecoversBesideAnother:
     @pytest.fixture(scope="class")
-    def jobs(self, airflow, sparkgang_sandbox):
+    @classmethod
+    def jobs(cls, airflow, sparkgang_sandbox):
         with ExitStack() as stack:
             dags = {"survivor": "deferred", "cleared": "deferred", "ended": "deferred"}
             jobs = deferred_jobs(stack, airflow, sparkgang_sandbox, **dags)
