@@ -125,7 +125,10 @@ def health_figures(label, process):
     yield Figure(
         f"{label}: added memory", process.worst("memory") / 1e6, "<", 200, "MB", "peak, with imports"
     )
-    detail = f"at most {process.worst('block_cpu'):.2f} s of CPU"
+    detail = (
+        f"{process.worst('block_cpu'):.2f} s of CPU; longest garbage collection "
+        f"{process.worst('collection'):.2f} s"
+    )
     yield Figure(f"{label}: longest block of the loop", process.worst("block"), "<", 0.2, "s", detail)
 
 
@@ -133,17 +136,24 @@ async def without_logs(space, population, gangs, *, idle):
     """Its figures, and the CPU seconds that one gang costs from being taken up to its verdict."""
     await population.fill(gangs)
     async with triggerer(space, get_logs=False) as process:
+        await asyncio.sleep(2)
+        unused = await process.report()
+
+        def cpu(report):
+            """Less what the measuring itself costs."""
+            return report["cpu"] - report["seconds"] * unused["cpu"] / unused["seconds"]
+
         began = datetime.now(UTC)
         await process.take_up(list(population.running.values()))
         await settled(process)
-        taking_up = sum(report["cpu"] for report in process.reports[1:])
+        taking_up = sum(map(cpu, process.reports[2:]))
         quiet = datetime.now(UTC)
         await asyncio.sleep(idle)
         own = [each for each in space.sandbox.audit(space.namespace) if each.user.endswith(":airflow")]
         await process.report()
         names = some(population)
         delays = await process.verdicts(population, names)
-        cost = taking_up / gangs + (await process.report())["cpu"] / len(names)
+        cost = taking_up / gangs + cpu(await process.report()) / len(names)
     label = f"{gangs:,} gangs"
     # The server ends each watch after 30 s, so a longer stretch would count its successor too.
     watches = [each for each in own if each.verb == "watch" and 0 < (each.time - began).total_seconds() < 29]

@@ -4,10 +4,12 @@ It reads a trigger's arguments, or "report", from each line of its input, and an
 """
 
 import asyncio
+import gc
 import json
 import sys
 import time
 from importlib import import_module
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -27,22 +29,35 @@ class Gauge:
     def __init__(self):
         self._process = psutil.Process()
         self._baseline = self._process.memory_info().rss
-        self._cpu = time.process_time()
-        self._memory = self._block = self._block_cpu = 0
+        self._start()
+        gc.callbacks.append(self._on_collection)
+
+    def _start(self):
+        self._cpu, self._wall = time.process_time(), time.monotonic()
+        self._worst = dict.fromkeys(("memory", "block", "block_cpu", "collection"), 0)
+
+    def _note(self, key, value):
+        self._worst[key] = max(self._worst[key], value)
+
+    def _on_collection(self, phase, _details):
+        if phase == "start":
+            self._collecting = time.thread_time()
+        else:
+            self._note("collection", time.thread_time() - self._collecting)
 
     async def run(self):
-        while True:
+        for tick in count():
             wall, cpu = time.perf_counter(), time.process_time()
             await asyncio.sleep(_TICK)
-            self._block = max(self._block, time.perf_counter() - wall - _TICK)
-            self._block_cpu = max(self._block_cpu, time.process_time() - cpu)
-            self._memory = max(self._memory, self._process.memory_info().rss - self._baseline)
+            self._note("block", time.perf_counter() - wall - _TICK)
+            self._note("block_cpu", time.process_time() - cpu)
+            if tick % 10 == 0:
+                self._note("memory", self._process.memory_info().rss - self._baseline)
 
     def report(self):
         """On the time since the last one."""
-        cpu, self._cpu = time.process_time() - self._cpu, time.process_time()
-        tell(cpu=cpu, memory=self._memory, block=self._block, block_cpu=self._block_cpu)
-        self._memory = self._block = self._block_cpu = 0
+        tell(cpu=time.process_time() - self._cpu, seconds=time.monotonic() - self._wall, **self._worst)
+        self._start()
 
 
 async def run(arguments):

@@ -100,7 +100,7 @@ class DriverLog:
                     failures, since = 0, time.monotonic()
                 failures += 1
                 hopeless = isinstance(problem, Refused) and not problem.is_transient
-                if hopeless or (failures > 3 and time.monotonic() - since > limit):
+                if hopeless or (failures > 2 and time.monotonic() - since > limit):
                     return self._unreadable(problem)
                 await asyncio.sleep(min(pause_after(problem, failures), limit / 4))
 

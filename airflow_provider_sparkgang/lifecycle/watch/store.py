@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from airflow_provider_sparkgang.kube import kinds
@@ -164,32 +166,42 @@ def _trim_pod(pod: Manifest) -> Manifest:
     metadata["annotations"] = _interned(
         {k: v for k, v in pods.annotations(pod).items() if is_driver or len(v) < _SHORT}
     )
-    metadata["ownerReferences"] = [{"uid": sys.intern(uid)} for uid in pods.owners(pod)]
-    spec = _picked(pod["spec"], _SPEC)
+    metadata["ownerReferences"] = _shared([{"uid": uid} for uid in pods.owners(pod)])
+    spec = {
+        key: _shared(value) if isinstance(value, dict | list) else value
+        for key, value in _picked(pod["spec"], _SPEC).items()
+    }
     status = _picked(pod.get("status") or {}, ("phase", "reason", "message"))
     for plural in ("containers", "initContainers"):
         if containers := pod["spec"].get(plural):
-            spec[plural] = [_trim_container(container) for container in containers]
+            spec[plural] = _shared([_trim_container(container) for container in containers])
         if states := (pod.get("status") or {}).get(f"{plural[:-1]}Statuses"):
-            status[sys.intern(f"{plural[:-1]}Statuses")] = [
-                _picked(each, ("name", "state")) for each in states
-            ]
+            status[f"{plural[:-1]}Statuses"] = [_picked(each, ("name", "state")) for each in states]
     status["conditions"] = [
         _picked(each, ("type", "status", "reason", "message", "lastTransitionTime"))
         for each in (pod.get("status") or {}).get("conditions") or ()
         if (each["type"] == "PodScheduled" and (is_driver or not pods.is_bound(pod)))
         or (is_driver and (each["type"] == "DisruptionTarget" or each.get("reason") == "Evict"))
     ]
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": _shared(status)}
+
+
+def _shared(value: object) -> Any:
+    """One copy for all pods that are alike, so nobody may change it.
+
+    Python's garbage collector stops the event loop for a time that grows with the number of lists and dicts.
+    """
+    return _parsed(json.dumps(value))
+
+
+@lru_cache(maxsize=1024)
+def _parsed(text: str) -> Any:
+    return json.loads(text)
 
 
 def _trim_container(container: Manifest) -> Manifest:
     kept = _picked(container, ("name", "image", "restartPolicy"))
-    kept["resources"] = {
-        sys.intern(side): _interned(amounts)
-        for side, amounts in (container.get("resources") or {}).items()
-        if side != "claims"
-    }
+    kept["resources"] = _picked(container.get("resources") or {}, ("requests", "limits"))
     # The first argument tells Spark's container from the others. The rest may be secrets.
     return kept | ({"args": container["args"][:1]} if container.get("args") else {})
 
