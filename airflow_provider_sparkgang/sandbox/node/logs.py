@@ -19,9 +19,13 @@ _STAMP = re.compile(rb"(?m)^.{%d}" % _STAMP_WIDTH)
 _CHUNK = 2**18
 
 
+def _stamp_form(seconds: int) -> bytes:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)).encode() + b".%09dZ "
+
+
 def _stamp(nanoseconds: int) -> bytes:
     seconds, fraction = divmod(nanoseconds, 10**9)
-    return b"%s.%09dZ " % (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)).encode(), fraction)
+    return _stamp_form(seconds) % fraction
 
 
 class Log:
@@ -44,13 +48,15 @@ class Log:
             return
         data = text.encode(errors="replace") if isinstance(text, str) else text
         lines = data.removesuffix(b"\n").split(b"\n")
-        first = max(time.time_ns(), self._latest + 1)
-        self._latest = first + len(lines)
+        seconds, fraction = divmod(max(time.time_ns(), self._latest + 1), 10**9)
+        # A date for each line would block the node under a chatty driver, so a batch stays in one second.
+        if fraction + len(lines) >= 10**9:
+            seconds, fraction = seconds + 1, 0
+        self._latest = seconds * 10**9 + fraction + len(lines)
+        form = _stamp_form(seconds) + b"%s\n"
         self._folder.mkdir(exist_ok=True)
         with self._path.open("ab") as file:
-            self._size += file.write(
-                b"".join(_stamp(first + n) + line + b"\n" for n, line in enumerate(lines))
-            )
+            self._size += file.write(b"".join([form % each for each in enumerate(lines, fraction)]))
         self._wake()
 
     def close(self) -> None:
