@@ -115,7 +115,7 @@ async def _watch(api: Api, ticket: Ticket, story: _Story) -> Signal:
     moments = {
         name: at for name, at in verdict.memory.seen.items() if name in ("bound", "started", "whole", "ended")
     }
-    # A doomed gang should not hold its room until a worker is free. One whose driver has exited ends by itself.
+    # A doomed gang should not hold its room until a worker is free. If its driver exited, it ends itself.
     if ticket.owner and subject.token and verdict.failure and verdict.failure.code != "DriverFailed":
         with suppress(Refused, Unreachable):
             await cleanup.release(api, ticket.namespace, subject.token, owner=ticket.owner, keep=True)
