@@ -54,9 +54,11 @@ class Api:
                 return None
             raise
 
-    async def pages(self, kind: Kind, namespace: str | None, **selectors: str) -> AsyncIterator[Manifest]:
-        """Raises a 410 if the server forgets the list between two pages."""
-        params = {**selectors, "limit": _PAGE}
+    async def pages(
+        self, kind: Kind, namespace: str | None, *, whole: bool = False, **selectors: str
+    ) -> AsyncIterator[Manifest]:
+        """Raises a 410 if the server forgets the list between two pages. A ``whole`` one has one page."""
+        params = {**selectors} if whole else {**selectors, "limit": _PAGE}
         while True:
             page = await self._retry(lambda: self._send("GET", kind.path(namespace), params=params))
             yield page
@@ -66,17 +68,18 @@ class Api:
 
     async def list(self, kind: Kind, namespace: str | None, **selectors: str) -> list[Manifest]:
         typed = {"kind": kind.name, "apiVersion": kind.api_version}  # the items of a list lack both
-        began = time.monotonic()
-        while True:
-            try:
-                pages = self.pages(kind, namespace, **selectors)
-                return [item | typed async for page in pages for item in page.get("items") or ()]
-            except Refused as refusal:
-                if refusal.status != 410:
-                    raise
-                if time.monotonic() - began > self.access.patience:
-                    raise self.unreachable(began, refusal) from None
-                await asyncio.sleep(0.2)
+
+        async def read(*, whole: bool) -> list[Manifest]:
+            pages = self.pages(kind, namespace, whole=whole, **selectors)
+            return [item | typed async for page in pages for item in page.get("items") or ()]
+
+        try:
+            return await read(whole=False)
+        except Refused as refusal:
+            if refusal.status != 410:
+                raise
+        # Paging that was too slow once would be too slow again.
+        return await read(whole=True)
 
     async def create(self, manifest: Manifest, *, dry_run: bool = False) -> Manifest:
         kind, metadata = Kind.of(manifest), manifest.get("metadata", {})

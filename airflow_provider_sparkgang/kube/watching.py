@@ -16,6 +16,7 @@ from airflow_provider_sparkgang.values.resources import Manifest
 
 #: Giving up on a watch ends a job that may have run for hours, so it outlasts a request this many times.
 _OUTAGE_FACTOR = 10
+_BATCH = 50
 
 
 class Receiver(Protocol):
@@ -57,12 +58,27 @@ def _is_out_of_step(refusal: Refused) -> bool:
     return refusal.status == 410 or "too large resource version" in refusal.message.lower()
 
 
-async def _list(api: Api, kind: Kind, namespace: str, receiver: Receiver, selectors: dict[str, str]) -> str:
+async def _list(
+    api: Api,
+    kind: Kind,
+    namespace: str,
+    receiver: Receiver,
+    selectors: dict[str, str],
+    *,
+    whole: bool = False,
+) -> str:
     uids = set()
-    async for page in api.pages(kind, namespace, **selectors):
-        for item in page.get("items") or ():
-            uids.add(item["metadata"]["uid"])
-            receiver.put(kind, item)
+    try:
+        async for page in api.pages(kind, namespace, whole=whole, **selectors):
+            for number, item in enumerate(page.get("items") or (), 1):
+                uids.add(item["metadata"]["uid"])
+                receiver.put(kind, item)
+                if number % _BATCH == 0:
+                    await asyncio.sleep(0)
+    except Refused as refusal:
+        if whole or refusal.status != 410:
+            raise
+        return await _list(api, kind, namespace, receiver, selectors, whole=True)
     receiver.listed(kind, uids)
     return str(page["metadata"]["resourceVersion"])
 

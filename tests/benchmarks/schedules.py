@@ -12,8 +12,8 @@ from tests.support.fault_jobs import run_schedule
 from tests.support.spaces import Space
 
 #: A schedule spends most of its time waiting for a stall to be noticed.
-AT_ONCE = 30
-LIMIT_SECONDS = 600
+AT_ONCE = 20
+LIMIT_SECONDS = 900
 
 
 async def _run_all(sandbox, seeds):

@@ -99,11 +99,11 @@ async def test_a_paged_list_that_expires_half_way_gives_each_object_once(space, 
     assert proxy.seen(fault=Expire())
 
 
-async def test_a_list_that_always_expires_is_given_up(space, proxy):
-    proxy.inject(Expire(), times=10**6)
+async def test_a_job_runs_where_every_second_page_has_expired(space, proxy):
+    proxy.page_size = 1
+    proxy.inject(Expire(), times=10**6, when=lambda request: "continue" in request.query)
+    for name in ("one", "two"):
+        space.create("pods", name, spec={"containers": [{"name": "main", "image": "any"}]})
 
-    with pytest.raises(Failure, match="410") as caught:
-        async with asyncio.timeout(30), client(proxy, patience=1) as api:
-            await api.list(kinds.POD, space.namespace)
-
-    assert caught.value.code == "ClusterUnreachable"
+    assert outcome(await run_job(proxy.kubeconfig, space.job())) == "succeeded"
+    assert proxy.seen(verb="list", resource="pods", fault=Expire())

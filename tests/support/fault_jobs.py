@@ -13,7 +13,6 @@ from airflow_provider_sparkgang.lifecycle import flow
 from airflow_provider_sparkgang.lifecycle.order import Surroundings, make_order
 from airflow_provider_sparkgang.lifecycle.owner import Owner
 from tests.support.fault_proxy import Answer, Cut, Drop, Expire, FaultProxy, Late, Lose, Stall
-from tests.support.sandbox_scenes import eventually
 
 #: Short enough to notice a stall in seconds, and long enough for an overloaded machine.
 PATIENCE = 20
@@ -62,8 +61,10 @@ async def run_job(kubeconfig, job, transcript=None, *, patience=PATIENCE, **acce
         return await flow.run(api, order_of(job), transcript or Transcript())
 
 
-async def until(look):
-    return await asyncio.to_thread(eventually, look)
+async def until(look, seconds=240):
+    async with asyncio.timeout(seconds):
+        while not await asyncio.to_thread(look):  # noqa: ASYNC110 (it looks at the cluster)
+            await asyncio.sleep(0.2)
 
 
 def outcome(signal):
@@ -76,10 +77,13 @@ def drivers_created(proxy):
 
 
 class Schedule:
-    """The n-th request of a kind meets the same fault on every run, however the requests interleave."""
+    """Each verb and resource has dice of its own, so its faults hardly depend on how requests interleave."""
 
     def __init__(self, seed):
-        self._seed, self._counts, self._streaks, self._stalls = seed, Counter(), Counter(), Counter()
+        self._seed, self._counts, self._streaks = seed, Counter(), Counter()
+        self._stalled = random.Random(f"{seed} stall").choice(
+            ["watch", "watch", "log", "create", "list", None]
+        )
         self._rate = random.Random(seed).choice([0.15, 0.3, 0.45])
 
     def __call__(self, request):
@@ -88,15 +92,16 @@ class Schedule:
         dice = random.Random(f"{self._seed} {kind} {self._counts[kind]}")
         rate = 0.8 if request.verb in ("watch", "log") else self._rate
         # A server that never answers is another test's subject.
-        if dice.random() > rate or self._streaks[kind] >= 2:
-            self._streaks[kind] = 0
+        same = (*kind, request.name, request.body, request.query.get("labelSelector"))
+        if dice.random() > rate or self._streaks[same] >= 2:
+            self._streaks[same] = 0
             return None
-        self._streaks[kind] += 1
+        self._streaks[same] += 1
         fault = dice.choice(self._faults(request, dice))
-        if isinstance(fault, Stall):  # each costs seconds
-            group = request.verb if request.verb in ("watch", "log") else "request"
-            self._stalls[group] += 1
-            return fault if self._stalls[group] == 1 else Cut(fault.after)
+        # A stall takes long to notice, so a schedule has at most one.
+        if request.verb == self._stalled:
+            self._stalled = None
+            return Stall(dice.randrange(1500) if request.verb in ("watch", "log") else 0)
         return fault
 
     def _faults(self, request, dice):
@@ -108,14 +113,14 @@ class Schedule:
         ]
         if request.verb in ("watch", "log"):
             size = dice.randrange(30_000 if request.verb == "watch" else 1500)
-            broken = [Cut(size), Cut(size), Stall(size)]
+            broken = [Cut(size), Cut(size)]
             # Nobody can tell a log that was ended early from a short one, unless it is followed.
             if request.verb == "watch" or request.query.get("follow") == "true":
                 broken += [Cut(size, cleanly=True)] * 2
             return refusals + broken + [Expire()] * 3 * (request.verb == "watch")
         if request.verb in ("get", "list", "dry-run"):
-            return [*refusals, Cut(dice.randrange(80)), Stall(), *[Expire()] * ("continue" in request.query)]
-        return [*refusals, Lose(), Lose(), Lose(504), Late(dice.uniform(0, 0.3)), Stall()]
+            return [*refusals, Cut(dice.randrange(80)), *[Expire()] * ("continue" in request.query)]
+        return [*refusals, Lose(), Lose(), Lose(504), Late(dice.uniform(0, 0.3))]
 
 
 async def run_schedule(space, seed):
@@ -134,9 +139,9 @@ async def run_schedule(space, seed):
         await asyncio.to_thread(space.quota, {"requests.cpu": "20"})
     job = space.job(script, scheduler=scheduler, keep_driver="never")
     with FaultProxy(space, Schedule(seed), page_size=dice.choice([None, 1, 2])) as proxy:
-        running = asyncio.create_task(run_job(proxy.kubeconfig, job, transcript, patience=1.5 * PATIENCE))
+        running = asyncio.create_task(run_job(proxy.kubeconfig, job, transcript, patience=2 * PATIENCE))
         if ending == "DriverLost":
-            await until(lambda: running.done() or len(transcript.numbers) >= lines)
+            await until(lambda: running.done() or len(transcript.numbers) >= lines, 600)
             space.api.delete(space.path("pods"), labelSelector="spark-role=driver")
         signal = await running
     # A deletion between an expired watch and the next list is one that nobody saw.

@@ -28,6 +28,7 @@ class Request:
     name: str
     query: dict
     token: str
+    body: bytes = field(default=b"", repr=False)
     at: float = field(default_factory=time.monotonic)
     fault: object = None
     status: int | None = None
@@ -203,7 +204,8 @@ class FaultProxy:
         return self.schedule(request)
 
     async def _handle(self, incoming):
-        request, body = _describe(incoming), await incoming.read()
+        request = _describe(incoming)
+        request.body = await incoming.read()
         fault = request.fault = self._choose(request)
         self.requests.append(request)
         if isinstance(fault, Answer):
@@ -214,31 +216,31 @@ class FaultProxy:
             return web.Response(text=json.dumps(event) + "\n") if request.verb == "watch" else gone
         if not isinstance(fault, Drop):
             with suppress(aiohttp.ClientError, ConnectionError):  # the client is to see the same break
-                return await self._pass_on(incoming, request, body)
+                return await self._pass_on(incoming, request)
         return _break(incoming)
 
-    async def _pass_on(self, incoming, request, body):
+    async def _pass_on(self, incoming, request):
         fault = request.fault
         if isinstance(fault, Late):
-            self._stragglers.add(asyncio.create_task(self._deliver(incoming, request, body, fault.seconds)))
+            self._stragglers.add(asyncio.create_task(self._deliver(incoming, request, fault.seconds)))
             return _break(incoming)
         if isinstance(fault, Lose):
-            await self._deliver(incoming, request, body, 0)
+            await self._deliver(incoming, request, 0)
             return _status(fault.status, "the gateway gave up") if fault.status else _break(incoming)
         if isinstance(fault, Hold) and not fault.answer:
             await _held(fault)
-        async with self._forward(incoming, request, body) as upstream:
+        async with self._forward(incoming, request) as upstream:
             request.status = upstream.status
             if isinstance(fault, Hold):
                 await _held(fault)
             return await self._relay(incoming, request, upstream)
 
-    async def _deliver(self, incoming, request, body, delay):
+    async def _deliver(self, incoming, request, delay):
         await asyncio.sleep(delay)
-        async with self._forward(incoming, request, body) as upstream:
+        async with self._forward(incoming, request) as upstream:
             request.status = upstream.status
 
-    def _forward(self, incoming, request, body):
+    def _forward(self, incoming, request):
         url = URL(self._sandbox.server + incoming.raw_path, encoded=True)
         if self.page_size and "limit" in request.query:
             url = url.update_query(limit=self.page_size)
@@ -246,7 +248,7 @@ class FaultProxy:
         headers = {name: incoming.headers[name] for name in names if name in incoming.headers}
         if self.valid_tokens is not None:
             headers["Authorization"] = f"Bearer {self.token}"
-        return self._session.request(incoming.method, url, data=body or None, headers=headers)
+        return self._session.request(incoming.method, url, data=request.body or None, headers=headers)
 
     async def _relay(self, incoming, request, upstream):
         fault, transport, stalled = request.fault, incoming.transport, threading.Event()
