@@ -46,12 +46,13 @@ def _installation() -> str:
     """Two installations with the same DAGs have the same run ids, and must not remove each other's jobs."""
     if name := option("installation"):
         return name
-    name = Variable.get(_VARIABLE, default=None) or _draw_name()
+    began = time.monotonic()
+    name = Variable.get(_VARIABLE, default=None) or _draw_name(began)
     # Variables get copied from one installation to another, and base URLs do not.
     return digest(name, conf.get("api", "base_url", fallback=None))[:12]
 
 
-def _draw_name() -> Any:
+def _draw_name(began: float) -> Any:
     """The first tasks may all do this at once. A Variable has no compare-and-swap, so the last one counts."""
     try:
         description = "Marks this Airflow's Spark jobs. Do not change or copy it."
@@ -59,7 +60,8 @@ def _draw_name() -> Any:
     except Exception:
         if not Variable.get(_VARIABLE, default=None):
             raise
-    time.sleep(_SETTLE_SECONDS)
+    # A rival takes about as long from its look to its write as we did.
+    time.sleep(_SETTLE_SECONDS + 2 * (time.monotonic() - began))
     return Variable.get(_VARIABLE)
 
 
