@@ -93,6 +93,8 @@ async def finish(api: Api, signal: Signal, report: Report) -> None:
                     f"Released the gang, and kept the driver: kubectl -n {ticket.namespace} logs "
                     f"{pods.name(kept)}"
                 )
+            elif signal.finding and signal.finding.code in ("DriverLost", "OutcomeUnknown"):
+                report.say("Released the gang.")
             elif not kept:
                 why = ", which would have held capacity" if keep and "bound" in signal.moments else ""
                 report.say(f"Released the gang, and removed the driver{why}.")
@@ -162,9 +164,10 @@ async def _submit(api: Api, clearance: Clearance, ticket: Ticket, report: Report
 def _introduce(clearance: Clearance, report: Report) -> None:
     plan = clearance.plan
     report.say(plan.summary())
-    if (cap := plan.job.conf.get(PENDING_CAP)) != plan.order.job.conf.get(PENDING_CAP):
+    cap, doomed = plan.job.conf.get(PENDING_CAP), any(each.severity == "error" for each in clearance.findings)
+    if cap and cap != plan.order.job.conf.get(PENDING_CAP) and not doomed:
         report.say(
-            f"Spark may have {count(int(cap or 0), 'executor')} pending at a time ({PENDING_CAP}), "
+            f"Spark may have {count(int(cap), 'executor')} pending at a time ({PENDING_CAP}), "
             "since no more can fit."
         )
     for finding in clearance.findings:
