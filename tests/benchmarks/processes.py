@@ -35,7 +35,7 @@ with DAG("bench") as dag:
     task = SparkGangSubmitOperator(task_id="job", scheduler=Volcano(), **arguments)
 ti = SimpleNamespace(
     id="1", dag_id="bench", task_id="job", run_id="run", map_index=-1, try_number=1, start_date=None,
-    xcom_push=lambda **_: None, xcom_pull=lambda **_: None,
+    max_tries=0, xcom_push=lambda **_: None, xcom_pull=lambda **_: None,
 )
 try:
     task.execute({"ti": ti, "dag": dag, "task": task})

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import random
 import re
 import sys
 import time
@@ -17,9 +18,10 @@ from tests.benchmarks.figures import Figure
 from tests.benchmarks.population import LINES, Population
 from tests.benchmarks.stage import quiet_space
 
-VERDICTS, VERDICTS_PER_SECOND, FAILING_EVERY = 100, 10, 10
+VERDICTS_PER_SECOND, FAILING_EVERY = 10, 10
 IDLE_SECONDS = 30
-FLOOD = {"logBytesPerSecond": 10**7}
+#: It ends by itself, so that a run that hangs does not fill the disk.
+FLOOD = {"logBytesPerSecond": 10**7, "workSeconds": 90}
 
 
 class Triggerer:
@@ -108,9 +110,9 @@ async def triggerer(space, *, get_logs):
 
 
 def some(population):
-    """From all over the population, so that both streamed and polled logs are among them."""
+    """A tenth, from all over the population, so that both streamed and polled logs are among them."""
     names = list(population.running)
-    return names[:: max(len(names) // VERDICTS, 1)][:VERDICTS]
+    return random.Random(0).sample(names, min(len(names), max(len(names) // 10, 2 * FAILING_EVERY)))
 
 
 def verdict_figure(label, delays):
