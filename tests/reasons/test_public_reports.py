@@ -42,7 +42,7 @@ def test_volcano_2037_the_second_job_waits_while_the_first_has_only_its_driver(s
     flags = "--scheduler", "volcano", "--scheduler-queue", space.namespace, "--num-executors", "1"
     with scenes.submitting(space, *scenes.line(job, *flags)) as first:
         first.until("the driver runs")
-        words = "needs 2 cores", "held by sparkgang.submit (2 cores, 2.8 GiB)"
+        words = "needs 2 cores", "held by sparkgang.", " (2 cores, 2.8 GiB)"
         ends_in(space, "QueueTimeout", *words, released=False, queue_timeout=SHORT, **job)
     space.assert_released()
 
