@@ -172,7 +172,9 @@ class Driver:
             elapsed = min(time.monotonic() - began, script.work_seconds)
             due = script.lines if elapsed >= span else int(script.lines * elapsed / span)
             fill = int(script.bytes_per_second * elapsed) // len(_FILLER)
-            if text := "".join(f"line {n + 1}\n" for n in range(lines, due)) + _FILLER * (fill - filled):
+            # Catching up in full on a starved machine would make each tick later and larger than the last.
+            filler = _FILLER * min(fill - filled, int(script.bytes_per_second) // len(_FILLER) + 1)
+            if text := "".join(f"line {n + 1}\n" for n in range(lines, due)) + filler:
                 self._log.write(text)
             lines, filled = due, fill
             if elapsed >= script.work_seconds:
