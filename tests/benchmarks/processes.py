@@ -16,6 +16,7 @@ from tests.benchmarks.figures import Figure
 from tests.benchmarks.stage import quiet_space
 from tests.benchmarks.submission import clear, spark_conf, spark_environment
 
+ROUNDS = 3
 PEER = Path(sys.prefix, "peer")
 IMPORTS = {
     "ours": "from airflow_provider_sparkgang import SparkGangSubmitOperator, Volcano",
@@ -45,7 +46,10 @@ except TaskDeferred:
     "peer": """
 with DAG("bench"):
     task = SparkSubmitOperator(task_id="job", **arguments)
-task.execute({})
+try:
+    task.execute({})
+except Exception as problem:  # it wants an exit code, which a driver that was not waited for has not got
+    print(problem)
 """,
 }
 _PRELUDE = """
@@ -70,7 +74,7 @@ def imports(_flags):
         command = [sys.executable, "-c", _TIMED_IMPORT.format(IMPORTS[side])]
         return float(subprocess.check_output(command, env=_with_peer(os.environ), text=True).split()[-1])
 
-    rounds = [[seconds(side) for side in IMPORTS] for _ in range(4)]
+    rounds = [[seconds(side) for side in IMPORTS] for _ in range(1 + ROUNDS)]
     ours, peer = map(median, zip(*rounds[1:], strict=True))
     detail = f"{ours * 1000:.0f} ms against {peer * 1000:.0f} ms of CPU"
     yield Figure("Share of `SparkSubmitOperator`'s import time", 100 * ours / peer, "≤", 20, "%", detail)
@@ -108,7 +112,7 @@ def task(_flags):
         job = space.job()
         arguments = {"ours": job, "peer": {"application": job["application"], "conf": spark_conf(space)}}
         costs = {side: [] for side in arguments}
-        for _ in range(3):
+        for _ in range(ROUNDS):
             for side, found in costs.items():
                 found.append(_cost(space, side, arguments[side], environment))
     (cpu, memory), (peer_cpu, peer_memory) = (map(median, zip(*costs[side], strict=True)) for side in costs)
