@@ -45,8 +45,7 @@ def airflow(tmp_path_factory, statsd):
         "AIRFLOW__METRICS__STATSD_PORT": str(statsd.getsockname()[1]),
         "AIRFLOW__METRICS__METRICS_ALLOW_LIST": "sparkgang",
     }
-    env = SETTINGS | {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{home}/airflow.db?timeout=120"}
-    with LocalAirflow(home, Path(__file__).with_name("dags"), env=env, components=others) as airflow:
+    with LocalAirflow(home, Path(__file__).with_name("dags"), env=SETTINGS, components=others) as airflow:
         airflow.start("api-server", name="execution-api", env={"AIRFLOW__API__PORT": str(port)})
         airflow.start("scheduler", env=workers)
         airflow.wait(lambda: socket.create_connection(("127.0.0.1", port)).close() is None, "the server")
