@@ -66,14 +66,17 @@ async def test_a_flood_is_cut_with_a_warning_and_its_last_lines_come_once(space)
     assert transcript.numbers == sorted(set(transcript.numbers))
 
 
-async def test_the_next_watch_goes_on_where_a_stopped_one_left_the_log(space):
+@pytest.mark.parametrize("every_task", [False, True], ids=["trigger", "triggerer"])
+async def test_the_next_watch_goes_on_where_a_stopped_one_left_the_log(space, every_task):
     transcript = Transcript()
     async with connect(Access(config_file=space.kubeconfig)) as api:
         order = order_of(space.job({"workSeconds": "forever", "logLines": 30}))
         ticket = await flow.start(api, order, None, transcript, custody="trigger")
         first = asyncio.create_task(waiting.wait(api, ticket, transcript))
         await until(lambda: len(transcript.numbers) >= 5)
-        first.cancel()
+        others = asyncio.all_tasks() - {asyncio.current_task(), first}
+        for task in [*(others if every_task else ()), first]:
+            task.cancel()
         await asyncio.wait([first])
         second = asyncio.create_task(waiting.wait(api, ticket, transcript))
         await until(lambda: 30 in transcript.numbers)

@@ -52,7 +52,9 @@ class Watcher:
                 for task in feed.tasks.values():
                     task.remove_done_callback(self._wake)
                 for helper in self._helpers.values():
-                    helper.cancel()
+                    # A triggerer that stops has cancelled them, and they may be saving the cursor.
+                    if not helper.cancelling():
+                        helper.cancel()
                 await asyncio.gather(*self._helpers.values(), return_exceptions=True)
         return await self._conclude(verdict)
 
