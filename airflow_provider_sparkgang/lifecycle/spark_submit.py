@@ -10,7 +10,8 @@ import shutil
 import signal
 import sysconfig
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from airflow_provider_sparkgang.kube.access import Credentials
@@ -26,6 +27,13 @@ _STATUS = re.compile(
     re.DOTALL,
 )
 _CLIENT_VARIABLES = ("KUBERNETES_AUTH_", "KUBERNETES_CERTS_", "KUBERNETES_MASTER")
+#: A worker that is killed cleans nothing up, and its JVM could create a driver beside that of the retry. So a
+#: shell in the JVM's process group waits for the end of a pipe that only the worker holds.
+_TIED_TO_US = """
+exec 3<&0 </dev/null
+{ read -r _ <&3; rm -rf "$0"; kill -KILL 0; } >/dev/null 2>&1 &
+exec "$@" 3<&-
+"""
 
 
 def find(binary: str | None, why: str) -> str:
@@ -46,8 +54,8 @@ def find(binary: str | None, why: str) -> str:
 async def run(program: str, job: Job, driver: str, credentials: Credentials, timeout: float) -> str:
     """Returns the program's output, which may hold secrets."""
     job = job.with_conf({f"{K8S}driver.pod.name": driver})
-    with tempfile.TemporaryDirectory(prefix="sparkgang-") as name:
-        process = await _start(program, job, Path(name), credentials)
+    with tempfile.TemporaryDirectory(prefix="sparkgang-") as name, _pipe() as lifeline:
+        process = await _start(program, job, Path(name), credentials, lifeline)
         try:
             output = (await asyncio.wait_for(process.communicate(), timeout))[0].decode(errors="replace")
         except TimeoutError:
@@ -56,10 +64,9 @@ async def run(program: str, job: Job, driver: str, credentials: Credentials, tim
                 error("DriverStartFailed", message, "raise startup_timeout if it uploads large files.")
             ) from None
         finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                await process.wait()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
     if not process.returncode:
         return output
     if status := _STATUS.search(output):
@@ -70,16 +77,26 @@ async def run(program: str, job: Job, driver: str, credentials: Credentials, tim
     raise Failure(error("DriverStartFailed", message, "correct what it names; it ran on the worker."))
 
 
+@contextmanager
+def _pipe() -> Iterator[int]:
+    ends = os.pipe()
+    try:
+        yield ends[0]
+    finally:
+        for end in ends:
+            os.close(end)
+
+
 async def _start(
-    program: str, job: Job, folder: Path, credentials: Credentials
+    program: str, job: Job, folder: Path, credentials: Credentials, lifeline: int
 ) -> asyncio.subprocess.Process:
     try:
         return await asyncio.create_subprocess_exec(
-            program,
+            *("/bin/sh", "-c", _TIED_TO_US, folder, program),
             *submit_command(job, folder, master=credentials.server),
             env=_environment(folder, credentials),
             cwd=job.base if job.base and job.base.is_dir() else None,
-            stdin=asyncio.subprocess.DEVNULL,
+            stdin=lifeline,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
             start_new_session=True,

@@ -1,7 +1,7 @@
 """Jobs that go through the real spark-submit. Their drivers are stand-ins."""
 
-import asyncio
 import base64
+import os
 import shutil
 import subprocess
 import threading
@@ -12,13 +12,11 @@ import psutil
 import pytest
 
 from airflow_provider_sparkgang import Volcano, YuniKorn, exceptions
-from airflow_provider_sparkgang.kube.access import Access, Keyring
-from airflow_provider_sparkgang.lifecycle import spark_submit
-from tests.spark import jobs
 from tests.support import spark_releases
 from tests.support.dag_runs import run_task
 from tests.support.rendering import JOB, refusal, stored_conf
 from tests.support.sandbox_scenes import eventually
+from tests.support.spaces import SPARKGANG
 
 pytestmark = pytest.mark.real_spark
 
@@ -174,20 +172,21 @@ def test_a_program_that_cannot_be_started_is_named(space, tmp_path):
     assert not space.list("podgroups")
 
 
-async def test_a_cancelled_submission_ends_its_processes_and_removes_its_credentials(space, tmp_path):
-    program, told = tmp_path / "spark-submit", tmp_path / "told"
+@pytest.mark.parametrize("stop", ["terminate", "kill"])
+def test_spark_submit_and_its_credentials_go_with_a_worker_that_is_stopped(space, tmp_path, stop):
+    program, told = tmp_path / "bin" / "spark-submit", tmp_path / "told"
+    program.parent.mkdir()
     program.write_text(
         f"#!/bin/sh\nsleep 600 &\necho $! $KUBECONFIG > {told}.new\nmv {told}.new {told}\nwait\n"
     )
     program.chmod(0o755)
-    credentials = await Keyring(Access(config_file=space.kubeconfig)).current()
-    running = asyncio.create_task(spark_submit.run(str(program), jobs.job(), "driver", credentials, 600))
-    await asyncio.to_thread(eventually, told.exists)
-    pid, kubeconfig = told.read_text().split()
-    child = psutil.Process(int(pid))
-
-    running.cancel()
-    await asyncio.wait([running])
+    line = ["submit", "--kubeconfig", space.kubeconfig, "-n", space.namespace, "--submitter", "spark-submit"]
+    line += ["--scheduler", "yunikorn", "--image", "spark", "--service-account", "spark", "local:///job.py"]
+    with subprocess.Popen([SPARKGANG, *line], env=os.environ | {"SPARK_HOME": str(tmp_path)}) as worker:
+        eventually(told.exists)
+        pid, kubeconfig = told.read_text().split()
+        child = psutil.Process(int(pid))
+        getattr(worker, stop)()
 
     def has_ended():
         try:
@@ -196,7 +195,7 @@ async def test_a_cancelled_submission_ends_its_processes_and_removes_its_credent
             return True
 
     eventually(has_ended)
-    assert not await asyncio.to_thread(Path(kubeconfig).exists)
+    assert not Path(kubeconfig).exists()
 
 
 def test_a_ticket_cache_needs_the_jvm():
