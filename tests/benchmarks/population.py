@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from airflow_provider_sparkgang.lifecycle.plan import offline_plan, subject_of
 from airflow_provider_sparkgang.lifecycle.ticket import Ticket
 from airflow_provider_sparkgang.sandbox.cluster import FIRST_NODE
-from airflow_provider_sparkgang.values import pods
+from airflow_provider_sparkgang.values import marks, pods
 from tests.support.fault_jobs import order_of
 
 EXECUTORS = 9
@@ -83,6 +83,15 @@ class Population:
         await self._client.create(self._space.path("pods"), executor | {"metadata": metadata, "spec": spec})
         status = _status(executor, "Running", {"running": {}})
         await self._client.patch(f"{self._space.path('pods', name)}/status", status)
+
+    async def noted_as_whole(self):
+        """Each watch writes that once on its driver."""
+        while True:
+            await asyncio.sleep(2)
+            listed = await self._client.get(self._space.path("pods"), labelSelector="spark-role=driver")
+            noted = {pods.name(pod) for pod in listed["items"] if marks.SEEN in pods.annotations(pod)}
+            if self.running.keys() <= noted:
+                return
 
     async def end(self, name, exit_code):
         """Returns the time from just before the change was sent."""

@@ -147,7 +147,8 @@ async def without_logs(space, population, gangs, *, idle):
 
         began = datetime.now(UTC)
         await process.take_up(list(population.running.values()))
-        await settled(process)
+        await asyncio.wait_for(population.noted_as_whole(), 300)
+        await process.report()
         taking_up = sum(map(cpu, process.reports[2:]))
         quiet = datetime.now(UTC)
         await asyncio.sleep(idle)
@@ -168,14 +169,6 @@ async def without_logs(space, population, gangs, *, idle):
         *health_figures(label, process),
         verdict_figure(label, delays),
     ]
-
-
-async def settled(process):
-    """Until each watch has noted on its driver that the gang is whole, and the process has gone quiet."""
-    for _ in range(120):
-        await asyncio.sleep(2)
-        if (await process.report())["cpu"] < 0.1:
-            return
 
 
 async def with_logs(space, population, gangs):
