@@ -189,6 +189,13 @@ def _check_conf(job: Job, reader: Reader) -> None:
     key = f"{K8S}container.image.pullPolicy"
     if conf.get(key, "Always") not in ("Always", "IfNotPresent", "Never"):
         reader.refuse_value(key, "not a pull policy", "write Always, IfNotPresent or Never.")
+    key = f"{K8S}allocation.pods.allocator"
+    if conf.get(key, "").lower() in ("statefulset", "deployment"):
+        reader.refuse_value(
+            key,
+            "but a gang's executors must be created by the driver itself",
+            'remove it, or set it to "direct".',
+        )
     if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", job.namespace):
         reader.refuse_value(
             f"{K8S}namespace", "which no namespace can be called", "use lower-case letters, digits and '-'."

@@ -292,3 +292,8 @@ def test_only_driver_side_keys_that_native_submission_passes_over_are_unimplemen
     built = job({K + key: "x" for key in passed_over + fine})
     assert unimplemented(built) == [K + key for key in passed_over]
     assert needs_jvm(built) == []
+
+
+@pytest.mark.parametrize("allocator", ["statefulset", "Deployment"])
+def test_executors_that_a_controller_would_create_are_refused(allocator):
+    assert "created by the driver itself" in refusal({f"{K}allocation.pods.allocator": allocator})

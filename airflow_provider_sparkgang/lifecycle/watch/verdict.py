@@ -282,19 +282,15 @@ def _executors(
         seen.setdefault("refused", snapshot.now)
     elif snapshot.refusal is not None:
         seen.pop("refused", None)
-    if not pending and not snapshot.refusal:
-        # A driver that has not asked yet, or has scaled down, is not starved.
-        seen.pop("asked", None)
-        return (
-            f"{running} of {count(subject.executors, 'executor')} running"
-            if running
-            else "the driver runs, and has not asked for executors yet"
-        ), []
-    oldest = min((pods.created_at(pod) + 1 for pod in pending), default=math.inf)
-    seen["asked"] = min(seen.get("asked", math.inf), seen.get("refused", math.inf), oldest, snapshot.now)
     line = (
         f"{sum(map(pods.is_bound, live))} of {count(subject.executors, 'executor')} placed, {running} running"
     )
+    if not pending and not snapshot.refusal:
+        # A driver that has not asked yet, or has scaled down, is not starved.
+        seen.pop("asked", None)
+        return line if running else "the driver runs, and has not asked for executors yet", []
+    oldest = min((pods.created_at(pod) + 1 for pod in pending), default=math.inf)
+    seen["asked"] = min(seen.get("asked", math.inf), seen.get("refused", math.inf), oldest, snapshot.now)
     remedy = "make room in the quota, or lower min_executors."
     # Both can hold: an executor that finds no node uses up the quota's room for the next.
     if stuck := next((pod for pod in pending if not pods.is_bound(pod)), None):
