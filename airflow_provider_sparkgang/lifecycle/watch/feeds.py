@@ -42,6 +42,7 @@ class _Watches:
         self.tasks: dict[Kind, asyncio.Task[None]] = {}
         self.answers: dict[Hashable, tuple[float, asyncio.Future[Any]]] = {}
         self.turnstile = asyncio.Lock()
+        self.doorway = asyncio.Lock()
 
     def start(self, kind: Kind) -> asyncio.Task[None]:
         if kind not in self.tasks or self.tasks[kind].done():
@@ -115,5 +116,8 @@ async def of(api: Api, namespace: str, *needed: Kind, optional: Collection[Kind]
         feed = Feed(watches, {kind: watches.start(kind) for kind in (*needed, *optional)}, optional)
         for kind in feed.tasks:
             await watches.store.synced[kind].wait()
+        # A triggerer that starts has all of its jobs waiting here, and must not judge them in one turn.
+        async with watches.doorway:
+            await asyncio.sleep(0)
         feed.check()
         yield feed
