@@ -9,9 +9,10 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import queue
+import signal
 import threading
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from airflow_provider_sparkgang.kube.access import Access
@@ -70,3 +71,22 @@ class Bridge:
     def interrupt(self) -> None:
         """Cancel the current call, and wait for it to clean up."""
         self._stop()
+
+    @contextmanager
+    def heeding_sigterm(self) -> Iterator[None]:
+        """For the hook. Airflow answers that signal with the task's ``on_kill``, which knows of no hook."""
+        previous = signal.getsignal(signal.SIGTERM)
+        if threading.current_thread() is not threading.main_thread() or previous is None:
+            yield
+            return
+
+        def handle(number: int, _frame: object) -> None:
+            self.interrupt()
+            signal.signal(number, previous)
+            signal.raise_signal(number)
+
+        signal.signal(signal.SIGTERM, handle)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, previous)

@@ -62,7 +62,10 @@ class Session:
             return outline.findings_json(failure.findings)
 
     def submit(self, job: Mapping[str, Any], *, ordinal: int) -> dict[str, Any]:
-        with self.order(job, surroundings.owner_of(self.context, ordinal)) as order:
+        with (
+            self.order(job, surroundings.owner_of(self.context, ordinal)) as order,
+            self.bridge.heeding_sigterm(),
+        ):
             return settle(self.run(order, id))
 
     def run(self, order: Order, on_ticket: Callable[[Ticket], object]) -> Signal:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
+from airflow_provider_sparkgang.kube import kinds
 from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.kube.errors import Refused
 from airflow_provider_sparkgang.lifecycle import cleanup, gate, launch, preflight, reservation, succession
@@ -33,8 +35,7 @@ async def run(api: Api, order: Order, report: Report, on_ticket: Callable[[Ticke
         async with _abandoning(api, ticket, report):
             on_ticket(ticket)
             signal = await wait(api, ticket, report)
-    await finish(api, signal, report)
-    return signal
+    return await finish(api, signal, report)
 
 
 async def check(
@@ -60,6 +61,9 @@ async def start(api: Api, order: Order, previous: Signal | None, report: Report,
     )
     async with _abandoning(api, ticket, report):
         with _explaining(order):
+            if previous and (withdrawn := previous.ticket.subject) and withdrawn.token:
+                await cleanup.release(api, ticket.namespace, withdrawn.token, owner=ticket.owner)
+                await cleanup.wait_until_gone(api, ticket.namespace, withdrawn.token)
             adopted, removed = await succession.take_over(api, order, ticket.began, report)
             if adopted:
                 ticket = replace(ticket, subject=subject_of(adopted))
@@ -73,8 +77,22 @@ async def start(api: Api, order: Order, previous: Signal | None, report: Report,
     return ticket
 
 
-async def finish(api: Api, signal: Signal, report: Report) -> None:
-    """Clean up after a final signal. That this fails changes nothing about the job's outcome."""
+async def finish(api: Api, signal: Signal, report: Report) -> Signal:
+    """Clean up after a final signal. Returns it, or what a look after an outage makes of it."""
+    subject = signal.ticket.subject
+    if subject and signal.finding and signal.finding.code == "ClusterUnreachable":
+        # The job may have ended out of sight, and a retry would run it again.
+        with suppress(Refused, Failure):
+            driver = await api.get(kinds.POD, subject.namespace, subject.driver)
+            if driver is None or pods.has_ended(driver):
+                later = await wait(api, signal.ticket, report)
+                signal = later if later.is_final else signal
+    await _clean_up(api, signal, report)
+    return signal
+
+
+async def _clean_up(api: Api, signal: Signal, report: Report) -> None:
+    """That this fails changes nothing about the job's outcome."""
     ticket, subject = signal.ticket, signal.ticket.subject
     assert ticket.owner
     succeeded = signal.kind == "succeeded"
@@ -256,10 +274,11 @@ async def _abandoning(api: Api, ticket: Ticket, report: Report) -> AsyncIterator
     try:
         yield
     except BaseException as problem:
-        # Asking a silent server again would only delay the news.
-        hopeless = isinstance(problem, Failure) and problem.code == "ClusterUnreachable"
-        if not hopeless:
-            await abandon(api, ticket, report)
+        # Waiting for a silent server again would only delay the news, but it may be a webhook that is down.
+        silent = isinstance(problem, Failure) and problem.code == "ClusterUnreachable"
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(api.access.patience / 6, 5) if silent else None):
+                await abandon(api, ticket, report)
         raise
 
 

@@ -20,6 +20,8 @@ from airflow_provider_sparkgang.values.resources import Manifest
 
 #: Waiters look at a shared cache this often. That costs no request.
 _GLANCE = 0.5
+#: The sums take about 20 µs a pod, so this keeps them to a tenth of a core.
+_PODS_A_SECOND = 5000
 #: In a busy namespace the numbers change with every pod.
 _SAY_EVERY = 15
 
@@ -49,7 +51,7 @@ async def enter(api: Api, namespace: str, key: str, entry: Entry, *, absent: Col
         own = replace(entry, state="waiting", until=max(entry.until, now + 1))
         if key in before and before[key].state == "granted":
             own = replace(own, since=0)  # nobody who still waits is ahead of a grant
-        review = ledger.review(entries | {key: own}, quotas, pods, now)
+        review = await asyncio.to_thread(ledger.review, entries | {key: own}, quotas, pods, now)
         obstacle = review.standings[key].obstacle
         own = (
             replace(entry, state="waiting")
@@ -101,7 +103,8 @@ async def wait(
     async with feeds.of(api, namespace, kinds.POD, kinds.QUOTA, kinds.CONFIG_MAP) as feed:
         while True:
             feed.check()
-            review = await feed.remember("ledger", _GLANCE, lambda: _review(feed))
+            fresh_for = max(_GLANCE, len(feed.store.all(kinds.POD)) / _PODS_A_SECOND)
+            review = await feed.remember("ledger", fresh_for, lambda: _review(feed))
             for grant in review.forsaken:
                 with suppress(Refused, Unreachable):
                     await feed.remember(grant.gang, api.access.patience, partial(clear, grant))
@@ -129,7 +132,9 @@ async def wait(
 async def _review(feed: feeds.Feed) -> Review:
     store = feed.store
     entries = ledger.load(next(iter(store.all(kinds.CONFIG_MAP)), None))
-    return ledger.review(entries, store.all(kinds.QUOTA), store.all(kinds.POD), time.time())
+    quotas, pods = list(store.all(kinds.QUOTA)), list(store.all(kinds.POD))
+    # With thousands of pods, the sums would hold up the event loop.
+    return await asyncio.to_thread(ledger.review, entries, quotas, pods, time.time())
 
 
 def _idle(review: Review, key: str, since: dict[str, float], patience: float) -> list[str]:

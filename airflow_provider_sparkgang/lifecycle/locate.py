@@ -81,6 +81,12 @@ async def located(api: Api, ticket: Ticket) -> Ticket:
         return ticket
     with explaining_refusals():
         driver = await find_driver(api, ticket.namespace, ticket.wanted)
+    if driver is None and ticket.submitted:
+        message = (
+            f"the driver of {ticket.wanted} is gone from namespace {ticket.namespace}, and cannot show how "
+            "it ended."
+        )
+        raise Failure(error("OutcomeUnknown", message, "keep the driver pod until the sensor has looked."))
     if driver is None:
         await _heed_the_spark_operator(api, ticket.namespace, ticket.wanted.lower())
         return ticket

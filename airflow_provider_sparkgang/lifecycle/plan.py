@@ -112,8 +112,8 @@ def make_plan(
         marks.SPEC: order.spec,
         marks.CUSTODY: "launching",
         marks.EXPECTED: marks.write({"scheduler": order.scheduler.name, **expected}),
-        marks.EXECUTOR: marks.write(_for_probes(order, executor_pod(job, names))),
-        marks.MASKED: marks.write(list(_masked(order))),
+        marks.EXECUTOR: marks.write(_for_probes(executor_pod(job, names))),
+        marks.MASKED: marks.write(list(_masked(order, planned["driver"]))),
         **({marks.DEADLINE: str(int(queue_deadline))} if queue_deadline else {}),
     }
     job = job.with_conf({conf_key("driver", "annotation", key): value for key, value in annotations.items()})
@@ -162,21 +162,23 @@ def _as_admitted(shape: Shape, admitted: Mapping[str, Manifest]) -> Shape:
     return replace(changed, terms=terms)
 
 
-def _for_probes(order: Order, executor: Manifest) -> Manifest:
-    """Admission hardly ever looks at the values of variables, and they may be secrets."""
-    spec = dict(executor["spec"])
-    for kind in {"containers", "initContainers"} & spec.keys():
-        spec[kind] = [
-            container | {"env": [{"name": each["name"]} for each in container.get("env", ())]}
-            for container in spec[kind]
-        ]
-    return executor | {"spec": spec}
+def _for_probes(executor: Manifest) -> Manifest:
+    """Admission hardly ever looks at the values of variables and arguments, and they may be secrets."""
+
+    def bare(container: Manifest) -> Manifest:
+        kept = {key: value for key, value in container.items() if key not in ("command", "args")}
+        return kept | {"env": [{"name": each.get("name")} for each in container.get("env", ())]}
+
+    spec = executor["spec"]
+    bared = {kind: list(map(bare, spec[kind])) for kind in {"containers", "initContainers"} & spec.keys()}
+    return executor | {"spec": spec | bared}
 
 
-def _masked(order: Order) -> Iterator[tuple[str | int, int, int]]:
+def _masked(order: Order, driver: Manifest) -> Iterator[tuple[str | int, int, int]]:
     """A triggerer does not know the secrets that the worker's templates fetched, so it is told where."""
     arguments = order.job.arguments
-    values: list[tuple[str | int, str]] = [*order.job.conf.items(), *enumerate(arguments, -len(arguments))]
+    texts = {**order.job.conf, **marks.variables(driver)}
+    values: list[tuple[str | int, str]] = [*texts.items(), *enumerate(arguments, -len(arguments))]
     for place, value in values:
         parts = order.around.mask(order.redactor(value)).split(MASK)
         if len(parts) > 1 and (match := re.fullmatch("(.+?)".join(map(re.escape, parts)), value, re.DOTALL)):

@@ -43,6 +43,8 @@ class Ticket:
     subject: Subject | None = None
     wanted: str | None = None
     not_before: float | None = None
+    #: The application that is ``wanted`` is known to have had its driver.
+    submitted: bool = False
     #: Why the try pauses until ``not_before``.
     reason: str = ""
     #: What a sensor knows about the scheduler, for ``Subject.details``.

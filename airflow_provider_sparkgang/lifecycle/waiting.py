@@ -115,20 +115,19 @@ async def _watch(api: Api, ticket: Ticket, story: _Story) -> Signal:
     moments = {
         name: at for name, at in verdict.memory.seen.items() if name in ("bound", "started", "whole", "ended")
     }
-    # A doomed gang should not hold its room until a worker is free. If its driver exited, it ends itself.
-    if ticket.owner and subject.token and verdict.failure and verdict.failure.code != "DriverFailed":
-        with suppress(Refused, Unreachable):
-            await cleanup.release(api, ticket.namespace, subject.token, owner=ticket.owner, keep=True)
     if verdict.failure is None:
         return Signal("succeeded", ticket, moments=moments)
-    if not (verdict.requeue and ticket.owner and subject.details.get("requeue")):
-        return Signal("failed", ticket, verdict.failure, moments=moments)
-    reason = verdict.memory.waited or verdict.failure.message
-    story.say(f"Withdrew the gang, and will queue again: {verdict.failure.message}")
-    # Two gangs that blocked each other must not return together.
-    pause = random.uniform(1, min(5 * 2**ticket.attempt, 60))
-    ticket = replace(
-        ticket, subject=None, attempt=ticket.attempt + 1, not_before=time.time() + pause, reason=reason
-    )
-    signal = await _queue(api, ticket, _Story(story))
-    return replace(signal, kind="requeue") if signal.kind == "turn" else signal
+    if verdict.requeue and ticket.owner and subject.details.get("requeue"):
+        story.say(f"Withdrew the gang, and will queue again: {verdict.failure.message}")
+        # Two gangs that blocked each other must not return together. One that still holds room cannot wait.
+        pause = random.uniform(1, min(5 * 2**ticket.attempt, 60)) if "ended" in moments else 0
+        reason = verdict.memory.waited or verdict.failure.message
+        ticket = replace(ticket, attempt=ticket.attempt + 1, not_before=time.time() + pause, reason=reason)
+        # The worker removes the driver. Until then, a trigger that is restarted reads the same from it.
+        signal = await _queue(api, ticket, _Story(story))
+        return replace(signal, kind="requeue") if signal.kind == "turn" else signal
+    # A doomed gang should not hold its room until a worker is free. If its driver exited, it ends itself.
+    if ticket.owner and subject.token and verdict.failure.code != "DriverFailed":
+        with suppress(Refused, Unreachable):
+            await cleanup.release(api, ticket.namespace, subject.token, owner=ticket.owner, keep=True)
+    return Signal("failed", ticket, verdict.failure, moments=moments)

@@ -16,19 +16,14 @@ import yaml
 from airflow_provider_sparkgang.hooks import outcome, surroundings, task_state
 from airflow_provider_sparkgang.hooks.bridge import TOLD_TO_STOP
 from airflow_provider_sparkgang.hooks.session import Session, settle
-from airflow_provider_sparkgang.kube import kinds
-from airflow_provider_sparkgang.kube.api import Api
-from airflow_provider_sparkgang.kube.errors import Refused
-from airflow_provider_sparkgang.lifecycle import flow, outline, waiting
+from airflow_provider_sparkgang.lifecycle import flow, outline
 from airflow_provider_sparkgang.lifecycle.order import Order
 from airflow_provider_sparkgang.lifecycle.owner import Owner
 from airflow_provider_sparkgang.lifecycle.plan import offline_plan
-from airflow_provider_sparkgang.lifecycle.report import Report
 from airflow_provider_sparkgang.lifecycle.ticket import Signal, Ticket
 from airflow_provider_sparkgang.links import APPLICATION_XCOM, _Link
 from airflow_provider_sparkgang.operators import settings
 from airflow_provider_sparkgang.triggers.spark_gang import SparkGangTrigger, backstop
-from airflow_provider_sparkgang.values import pods
 from airflow_provider_sparkgang.values.findings import Failure
 from airflow_provider_sparkgang.values.phrases import duration
 from airflow_provider_sparkgang.values.scalars import boolean
@@ -102,7 +97,7 @@ class Execution:
     def _until_final(self, signal: Signal | None) -> Signal:
         session = self._session
         if signal and signal.is_final:
-            return session.bridge.call(lambda api: _conclude(api, signal, session.report), to_the_end=True)
+            return session.bridge.call(lambda api: flow.finish(api, signal, session.report), to_the_end=True)
         if signal:
             waited = duration(time.time() - signal.ticket.began)
             ending = "\n  ".join([" The wait ended with:", *signal.story]) if signal.story else ""
@@ -191,15 +186,3 @@ class Execution:
                 done.returncode,
                 (done.stdout + done.stderr).strip(),
             )
-
-
-async def _conclude(api: Api, signal: Signal, report: Report) -> Signal:
-    subject = signal.ticket.subject
-    if subject and signal.finding and signal.finding.code == "ClusterUnreachable":
-        # The job may have ended well out of the trigger's sight, and a retry would run it again.
-        with suppress(Refused, Failure):
-            driver = await api.get(kinds.POD, subject.namespace, subject.driver)
-            if driver and pods.has_ended(driver):
-                signal = await waiting.wait(api, signal.ticket, report)
-    await flow.finish(api, signal, report)
-    return signal

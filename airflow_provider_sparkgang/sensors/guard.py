@@ -46,6 +46,7 @@ class Guard:
         )
         return replace(
             ticket,
+            submitted=isinstance(task.application, Mapping) and bool(task.application.get("driver_pod")),
             goal=choice(task.until, get_args(Goal), what="until"),
             startup_timeout=seconds(task.startup_timeout, what="startup_timeout"),
             get_logs=boolean(task.get_logs, what="get_logs"),

@@ -152,6 +152,8 @@ def _canonical(key: str, value: str) -> str:
             return scalars.text(scalars.boolean(value, what=key))
         if key in _CHOICES:
             return scalars.choice(value, _CHOICES[key], what=key)
+    if key == ARGUMENT_KEYS["namespace"]:
+        return value.strip().lower()
     if key in _LISTS:
         return ",".join(split_list(value))
     return value.strip() if _TRIMMED.match(key) else value

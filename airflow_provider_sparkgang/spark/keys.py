@@ -39,13 +39,15 @@ _HONOURED = _for_both(
     "executor.hadoopConfigMapName executor.minTasksPerExecutorBeforeRolling executor.missingPodDetectDelta "
     "executor.podDeletionCost executor.podNamePrefix executor.pvc.resizeFactor executor.pvc.resizeInterval "
     "executor.pvc.resizeThreshold executor.resizeFactor executor.resizeInterval executor.resizeThreshold "
-    "executor.rollInterval executor.rollPolicy executor.terminationGracePeriodSeconds executor.useDriverPodIP"
+    "executor.rollInterval executor.rollPolicy executor.terminationGracePeriodSeconds "
+    "executor.useDriverPodIP "
+    "scheduler.volcano.podGroupTemplateFile scheduler.volcano.podGroupTemplateJson"
 )
 _HONOURED_PREFIXES = tuple(
     _for_both("label. annotation. node.selector. secrets. secretKeyRef.")
     | words(
         "node.selector. driverEnv. driver.service.label. driver.service.annotation. "
-        "authenticate.driver.mounted. scheduler.volcano."
+        "authenticate.driver.mounted."
     )
 )
 _VOLUME = re.compile(r"(?:driver|executor)\.volumes\.([^.]+)\.[^.]+\.(.+)")

@@ -24,7 +24,7 @@ _CONTAINER = {
     "name": str,
     "args": [str],
     "command": [str],
-    "env": [{"name": str, "value": str}],
+    "env": [{"name": str, "value": str, "valueFrom": {}}],
     "envFrom": [{}],
     "ports": [{}],
     "resources": _RESOURCES,
@@ -53,7 +53,7 @@ _SHAPE = {
         "securityContext": {},
         "tolerations": [{}],
         "topologySpreadConstraints": [{}],
-        "volumes": [{"name": str}],
+        "volumes": [{"name": str, "projected": {"sources": [{}]}}],
     },
 }
 #: Spark's client takes "30" and "true" for these, as Jinja leaves them. The API server does not.

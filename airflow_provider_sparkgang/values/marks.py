@@ -37,7 +37,7 @@ CUSTODY = "sparkgang/custody"
 EXPECTED = "sparkgang/expected"
 #: JSON: an executor pod without its secrets, for dry runs.
 EXECUTOR = "sparkgang/executor"
-#: JSON: where in the conf and the arguments Airflow's secrets stand, so that any process can mask them.
+#: JSON: where in conf, variables and arguments Airflow's secrets stand, so that any process can mask them.
 MASKED = "sparkgang/masked"
 #: Seconds since the epoch at which queue_timeout passes.
 DEADLINE = "sparkgang/deadline"
@@ -67,6 +67,12 @@ def whose(obj: Manifest, otherwise: str) -> str:
 def current(obj: Manifest, key: str) -> str | None:
     """``OWNER`` or ``TRY``, after any adoption."""
     return pods.annotations(obj).get(key) or pods.labels(obj).get(key)
+
+
+def variables(driver: Manifest) -> dict[str, str]:
+    """The values of the driver's variables, under the names that ``MASKED`` has for those places."""
+    stated = pods.spark_container(driver).get("env") or ()
+    return {f"env.{each.get('name')}": each["value"] for each in stated if "value" in each}
 
 
 def read(obj: Manifest, key: str) -> Any:

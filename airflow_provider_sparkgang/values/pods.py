@@ -69,7 +69,7 @@ def spark_container(pod: Manifest) -> Manifest:
     """A template can rename it and a webhook can put others after it, but its arguments give it away."""
     containers: list[Manifest] = pod["spec"]["containers"]
     for container in containers:
-        if container["name"] == f"spark-kubernetes-{role(pod)}":
+        if container.get("name") == f"spark-kubernetes-{role(pod)}":
             return container
     return next((each for each in containers if (each.get("args") or [None])[0] == role(pod)), containers[-1])
 

@@ -63,7 +63,9 @@ def _references(spec: Manifest) -> Iterator[tuple[Kind, str]]:
         ]
     for holder in holders:
         for key, kind in _SOURCES.items():
-            source = holder.get(key) or {}
+            source = holder.get(key) if isinstance(holder, dict) else None
+            if not isinstance(source, dict):  # the dry run says what is wrong with it
+                continue
             name = source.get("secretName") or source.get("claimName") or source.get("name")
             if name and not source.get("optional"):
                 yield kind, name

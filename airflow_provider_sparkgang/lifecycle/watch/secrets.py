@@ -32,10 +32,9 @@ async def redactor_for(api: Api, subject: Subject) -> Redactor:
     with suppress(Refused):  # the pod itself has the arguments and variables
         conf = await read_conf(api, driver)
     arguments = pods.spark_container(driver).get("args") or []
-    known: dict[str, str] = {}
+    texts, known = conf | marks.variables(driver), dict[str, str]()
     for place, start, end in marks.read(driver, marks.MASKED) or ():
         with suppress(KeyError, IndexError):
-            known[f"secret.{len(known)}"] = (arguments[place] if isinstance(place, int) else conf[place])[
-                start:end
-            ]
+            value = arguments[place] if isinstance(place, int) else texts[place]
+            known[f"secret.{len(known)}"] = value[start:end]
     return Redactor.leniently(conf | known, arguments, templates=[driver["spec"]])

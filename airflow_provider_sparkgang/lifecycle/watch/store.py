@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -32,7 +32,7 @@ class Store:
         self._index: dict[tuple[Kind, str], dict[str, Manifest]] = {}
         self._listeners: dict[str, list[Callable[[Manifest], None]]] = {}
 
-    def all(self, kind: Kind) -> Iterable[Manifest]:
+    def all(self, kind: Kind) -> Collection[Manifest]:
         return self._objects.get(kind, {}).values()
 
     def get(self, kind: Kind, uid: str) -> Manifest | None:
