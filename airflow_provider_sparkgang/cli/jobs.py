@@ -19,6 +19,7 @@ from airflow_provider_sparkgang.lifecycle.plan import offline_plan
 from airflow_provider_sparkgang.spark.command_line import VALUE_OPTIONS, UsageError, parse_arguments
 from airflow_provider_sparkgang.spark.job import K8S
 from airflow_provider_sparkgang.values.findings import Failure, warning
+from airflow_provider_sparkgang.values.phrases import gist
 
 #: Flags that are the operator's argument of the same name.
 _SETTINGS = {
@@ -153,7 +154,7 @@ async def _check(api: Api, order: Order, terminal: Terminal) -> dict[str, Any]:
     terminal.say(clearance.plan.summary())
     answer = outline.plan_json(clearance.plan, clearance.findings)
     if answer["ok"]:
-        busy = f" It would wait now: {clearance.busy.split('forbidden: ')[-1]}" if clearance.busy else ""
+        busy = f" It would wait now: {gist(clearance.busy)}" if clearance.busy else ""
         terminal.say(f"Nothing stands in the way of this gang.{busy}")
     return answer
 

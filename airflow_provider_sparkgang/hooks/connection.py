@@ -8,9 +8,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from airflow_provider_sparkgang.kube.access import Access
-from airflow_provider_sparkgang.schedulers.handwritten import word
-from airflow_provider_sparkgang.values.findings import Failure, error
-from airflow_provider_sparkgang.values.scalars import boolean, seconds
+from airflow_provider_sparkgang.values.findings import Failure, error, invalid_job
+from airflow_provider_sparkgang.values.scalars import boolean, seconds, word
 from airflow_provider_sparkgang.version_compat import AirflowNotFoundException, BaseHook, conf
 
 DEFAULT = "kubernetes_default"
@@ -50,7 +49,7 @@ def find_connection(conn_id: str | None, *, default: str) -> Any:
         if conn_id == default:
             return None
         message = f"Airflow has no connection {conn_id}."
-        raise Failure(error("InvalidJob", message, "create it, or correct its id.")) from None
+        raise invalid_job(message, "create it, or correct its id.") from None
 
 
 def resolve(target: Target) -> Cluster:
@@ -86,7 +85,7 @@ def from_extras(target: Target, extras: Mapping[str, Any]) -> Cluster:
     }
     if sum(map(bool, sources.values())) > 1:
         message = "more than one of in_cluster, kube_config_path (or config_file) and kube_config is set."
-        raise Failure(error("InvalidJob", message, "keep one of them."))
+        raise invalid_job(message, "keep one of them.")
     patience = conf.get("sparkgang", "api_patience", fallback=None) or Access.patience
     access = Access(
         **sources,  # type: ignore[arg-type]

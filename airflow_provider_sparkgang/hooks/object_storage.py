@@ -7,7 +7,7 @@ import re
 from airflow.sdk import ObjectStoragePath
 
 from airflow_provider_sparkgang.values.documents import MAX_BYTES
-from airflow_provider_sparkgang.values.findings import Failure, error
+from airflow_provider_sparkgang.values.findings import Failure, error, invalid_job
 
 
 def fetch(url: str) -> bytes:
@@ -24,7 +24,7 @@ def fetch(url: str) -> bytes:
             f"install the provider for {scheme}:// with its file system extra and create its connection, or "
             "give a file beside the DAG."
         )
-        raise Failure(error("InvalidJob", message, remedy)) from None
+        raise invalid_job(message, remedy) from None
     try:
         with system.open(path.path, "rb") as file:
             return bytes(file.read(MAX_BYTES + 1))

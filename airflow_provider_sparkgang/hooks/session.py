@@ -14,8 +14,8 @@ from airflow_provider_sparkgang.lifecycle.order import Order
 from airflow_provider_sparkgang.lifecycle.owner import Owner
 from airflow_provider_sparkgang.lifecycle.plan import offline_plan
 from airflow_provider_sparkgang.lifecycle.ticket import Signal, Ticket
-from airflow_provider_sparkgang.schedulers.handwritten import word
 from airflow_provider_sparkgang.values.findings import Failure
+from airflow_provider_sparkgang.values.scalars import word
 from airflow_provider_sparkgang.version_compat import AirflowTaskTimeout
 
 #: Planning and checking leave no trace, in Airflow either.

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_sparkgang.hooks.connection import find_connection
-from airflow_provider_sparkgang.schedulers.handwritten import word
 from airflow_provider_sparkgang.spark.job import K8S
-from airflow_provider_sparkgang.values.findings import Failure, error
+from airflow_provider_sparkgang.values.findings import Failure, invalid_job
+from airflow_provider_sparkgang.values.scalars import word
 
 _DEFAULT = "spark_default"
 #: Whoever may edit a connection must not thereby choose any program for a worker to run.
@@ -68,4 +68,4 @@ def _master(connection: Any) -> str:
 
 
 def _refusal(name: str, problem: str, remedy: str) -> Failure:
-    return Failure(error("InvalidJob", f"the connection {name} {problem}.", remedy))
+    return invalid_job(f"the connection {name} {problem}.", remedy)

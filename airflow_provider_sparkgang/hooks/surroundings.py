@@ -16,9 +16,8 @@ from airflow_provider_sparkgang import version_compat
 from airflow_provider_sparkgang.hooks import object_storage, spark_connection
 from airflow_provider_sparkgang.lifecycle.order import Order, Surroundings, make_order
 from airflow_provider_sparkgang.lifecycle.owner import Owner, digest
-from airflow_provider_sparkgang.schedulers.handwritten import word
 from airflow_provider_sparkgang.spark.job import K8S
-from airflow_provider_sparkgang.values.scalars import boolean
+from airflow_provider_sparkgang.values.scalars import boolean, word
 from airflow_provider_sparkgang.version_compat import conf
 
 DEFAULT_NAME = "arrow-spark"

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 
 from airflow_provider_sparkgang.values.findings import Failure, Finding, error
+from airflow_provider_sparkgang.values.phrases import gist
 
 _RBAC = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"')
 _MISSING = re.compile(
@@ -60,7 +61,7 @@ class Refused(Exception):
         if _MISSING.search(self.message):
             return error(
                 "MissingDependency",
-                f"the job refers to something that does not exist.\n{self.message.split('forbidden: ')[-1]}",
+                f"the job refers to something that does not exist.\n{gist(self.message)}",
                 "create it, or correct its name in the task.",
             )
         return error("PodRejected", f"the API server refuses {what}.\n{self.message}", _remedy(self.message))

@@ -12,7 +12,15 @@ from dataclasses import replace
 from airflow_provider_sparkgang.kube import kinds
 from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.kube.errors import Refused
-from airflow_provider_sparkgang.lifecycle import cleanup, gate, launch, preflight, reservation, succession
+from airflow_provider_sparkgang.lifecycle import (
+    cleanup,
+    gate,
+    launch,
+    locate,
+    preflight,
+    reservation,
+    succession,
+)
 from airflow_provider_sparkgang.lifecycle.ledger import Entry
 from airflow_provider_sparkgang.lifecycle.order import Order
 from airflow_provider_sparkgang.lifecycle.plan import PENDING_CAP, Plan, make_plan, subject_of
@@ -23,7 +31,7 @@ from airflow_provider_sparkgang.lifecycle.waiting import wait
 from airflow_provider_sparkgang.spark.driver import master_url
 from airflow_provider_sparkgang.values import marks, pods
 from airflow_provider_sparkgang.values.findings import Failure, Finding, raise_errors, skipped, warning
-from airflow_provider_sparkgang.values.phrases import count
+from airflow_provider_sparkgang.values.phrases import count, gist
 from airflow_provider_sparkgang.values.resources import Manifest
 
 
@@ -65,8 +73,8 @@ async def start(api: Api, order: Order, previous: Signal | None, report: Report,
                 await cleanup.release(api, ticket.namespace, withdrawn.token, owner=ticket.owner)
                 await cleanup.wait_until_gone(api, ticket.namespace, withdrawn.token)
             adopted, removed = await succession.take_over(api, order, ticket.began, report)
-            if adopted:
-                ticket = replace(ticket, subject=subject_of(adopted))
+            if subject := adopted and subject_of(adopted):
+                ticket = replace(ticket, subject=await locate.with_queue(api, subject))
             else:
                 # Neither scheduler takes kindly to a name that it has just seen die.
                 while order.around.owner.token(ticket.attempt) in removed:
@@ -218,7 +226,7 @@ async def _pass_gate(api: Api, clearance: Clearance, ticket: Ticket, report: Rep
 
 
 def _no_room(refusal: str) -> str:
-    return f"waiting for room in a ResourceQuota: {refusal.split('forbidden: ')[-1]}"
+    return f"waiting for room in a ResourceQuota: {gist(refusal)}"
 
 
 def _paused(ticket: Ticket, reason: str, report: Report) -> Ticket:

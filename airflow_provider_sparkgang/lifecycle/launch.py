@@ -67,20 +67,7 @@ async def hand_over(api: Api, subject: Subject, custody: str, *, detached: bool 
 
 
 def _read_back(plan: Plan, driver: Manifest, group: Manifest | None) -> Subject:
-    gang = plan.gang
-    subject = Subject(
-        namespace=plan.job.namespace,
-        # spark-submit draws an id of its own.
-        application_id=pods.labels(driver).get(pods.APPLICATION_LABEL, plan.names.application_id),
-        driver=pods.name(driver),
-        driver_uid=pods.uid(driver),
-        scheduler=plan.order.scheduler.name,
-        queue=gang.queue,
-        executors=plan.shape.executors,
-        total=gang.total,
-        details=gang.details,
-        token=plan.shape.token,
-    )
+    gang, subject = plan.gang, plan.subject(driver)
     if group:
         details = {**gang.details, "group_uid": pods.uid(group)}
         subject = replace(subject, queue=gang.queue or group["spec"].get("queue"), details=details)

@@ -18,13 +18,13 @@ from airflow_provider_sparkgang.lifecycle.plan import subject_of
 from airflow_provider_sparkgang.lifecycle.ticket import Ticket
 from airflow_provider_sparkgang.lifecycle.watch.secrets import read_conf
 from airflow_provider_sparkgang.schedulers.evidence import Subject
-from airflow_provider_sparkgang.schedulers.handwritten import word
 from airflow_provider_sparkgang.spark.log_tail import last_exception
 from airflow_provider_sparkgang.spark.redaction import Redactor
 from airflow_provider_sparkgang.spark.sizing import initial_executors
 from airflow_provider_sparkgang.values import pods
-from airflow_provider_sparkgang.values.findings import Failure, error
+from airflow_provider_sparkgang.values.findings import Failure, error, invalid_job
 from airflow_provider_sparkgang.values.resources import Manifest
+from airflow_provider_sparkgang.values.scalars import word
 
 _NAME_LABELS = (pods.APPLICATION_LABEL, "sparkoperator.k8s.io/app-name", "spark.operator/spark-app-name")
 _APPLICATION = kinds.Kind("SparkApplication", "sparkoperator.k8s.io/v1beta2")
@@ -46,9 +46,9 @@ def ticket_for(application: object, namespace: str | None, **options: object) ->
     # Both go into selectors and URLs.
     if not _NAME.fullmatch(name):
         message = f"{name[:80]!r} is not an application id, a driver pod's name or a SparkApplication's name."
-        raise Failure(error("InvalidJob", message, "give one of those, such as spark-0123abcd."))
+        raise invalid_job(message, "give one of those, such as spark-0123abcd.")
     if not _NAME.fullmatch(namespace):
-        raise Failure(error("InvalidJob", f"no namespace can be called {namespace[:80]!r}.", "correct it."))
+        raise invalid_job(f"no namespace can be called {namespace[:80]!r}.", "correct it.")
     hints = {
         key: value
         for each in schedulers.names()
@@ -91,7 +91,7 @@ async def located(api: Api, ticket: Ticket) -> Ticket:
         await _heed_the_spark_operator(api, ticket.namespace, ticket.wanted.lower())
         return ticket
     subject = subject_of(driver) or recognise(driver, await _executors(api, driver), ticket.hints)
-    return replace(ticket, subject=replace(subject, queue=subject.queue or await _groups_queue(api, subject)))
+    return replace(ticket, subject=await with_queue(api, subject))
 
 
 async def _executors(api: Api, driver: Manifest) -> int:
@@ -101,13 +101,14 @@ async def _executors(api: Api, driver: Manifest) -> int:
     return 1
 
 
-async def _groups_queue(api: Api, subject: Subject) -> str | None:
+async def with_queue(api: Api, subject: Subject) -> Subject:
+    """A job that named no queue has the one that its group was given."""
     kind = schedulers.find(subject.scheduler).signs.GROUP if subject.scheduler else None
-    group = None
-    if kind and subject.details.get("group"):
+    if kind and not subject.queue and subject.details.get("group"):
         with suppress(Refused):
-            group = await api.get(kind, subject.namespace, subject.details["group"])
-    return group["spec"].get("queue") if group else None
+            if group := await api.get(kind, subject.namespace, subject.details["group"]):
+                return replace(subject, queue=group["spec"].get("queue"))
+    return subject
 
 
 async def _heed_the_spark_operator(api: Api, namespace: str, name: str) -> None:

@@ -13,7 +13,6 @@ from airflow_provider_sparkgang import schedulers
 from airflow_provider_sparkgang.lifecycle import spark_submit
 from airflow_provider_sparkgang.lifecycle.owner import Owner, digest
 from airflow_provider_sparkgang.lifecycle.ticket import Goal, Keep
-from airflow_provider_sparkgang.schedulers.handwritten import agreed, word
 from airflow_provider_sparkgang.schedulers.options import SchedulerOptions
 from airflow_provider_sparkgang.schedulers.protocol import Scheduler
 from airflow_provider_sparkgang.spark import native
@@ -26,9 +25,9 @@ from airflow_provider_sparkgang.spark.job import K8S, ROLES, Job
 from airflow_provider_sparkgang.spark.redaction import Redactor
 from airflow_provider_sparkgang.spark.settings import build_job
 from airflow_provider_sparkgang.spark.sizing import Sizing, size_job
-from airflow_provider_sparkgang.values.findings import Failure, Finding, error, warning
+from airflow_provider_sparkgang.values.findings import Failure, Finding, error, invalid_job, warning
 from airflow_provider_sparkgang.values.phrases import count, some
-from airflow_provider_sparkgang.values.scalars import boolean, choice, integer, seconds, text
+from airflow_provider_sparkgang.values.scalars import agreed, boolean, choice, integer, seconds, text, word
 
 _SCHEDULER_KEYS = tuple(f"{K8S}{scope}scheduler.name" for scope in ("", "driver.", "executor."))
 _KEEP: tuple[Keep, ...] = ("on_failure", "always", "never")
@@ -150,7 +149,7 @@ def _merged(manifest: Application, settings: dict[str, Any]) -> dict[str, Any]:
     for role in ROLES:
         if (name := f"{role}_pod_template") in stated and name in manifest.settings:
             message = f"{name} would replace what the manifest says of that pod, such as its volumes."
-            raise Failure(error("InvalidJob", message, f"move it to the manifest's spec.{role}.template."))
+            raise invalid_job(message, f"move it to the manifest's spec.{role}.template.")
     replaced = {ARGUMENT_KEYS.get(name) for name in stated}
     replaced |= {f"{K8S}driverEnv.{name}" for name in read_mapping(stated.get("env_vars", {}), "env_vars")}
     kept = {key: value for key, value in manifest.settings["conf"].items() if key not in replaced}
@@ -178,7 +177,7 @@ def _choose(
     name = agreed("the scheduler", named) or word(around.scheduler)
     if name is None:
         remedy = 'add scheduler="volcano" or scheduler="yunikorn", or set [sparkgang] scheduler.'
-        raise Failure(error("InvalidJob", "the job names no gang scheduler.", remedy))
+        raise invalid_job("the job names no gang scheduler.", remedy)
     scheduler = schedulers.find(
         choice(name, schedulers.names(), what=next(iter(named), "[sparkgang] scheduler"))
     )
@@ -206,7 +205,7 @@ def _completed(
             continue
         if name not in known:
             message = f"{options.name} has no use for the manifest's batchSchedulerOptions.{key}."
-            raise Failure(error("InvalidJob", message, "remove it."))
+            raise invalid_job(message, "remove it.")
         own = getattr(options, name)
         sources = {
             f"the scheduler's {name}": own if word(own) else None,
@@ -252,7 +251,7 @@ def _submitter(own: Mapping[str, Any], job: Job) -> tuple[str | None, str]:
         reasons.append(f"only spark-submit may know {some(unknown)}")
     if submitter == "native" and reasons:
         message = f"native submission cannot run this job: {'; '.join(reasons)}."
-        raise Failure(error("InvalidJob", message, 'remove that, or use submitter="auto".'))
+        raise invalid_job(message, 'remove that, or use submitter="auto".')
     if submitter != "spark-submit" and not reasons:
         return None, "natively, since nothing in the job needs a JVM"
     why = "; ".join(reasons) if submitter == "auto" else "submitter says so"

@@ -48,6 +48,22 @@ class Plan:
         """In the order of their creation."""
         return [*filter(None, [self.gang.group]), self.objects.pod, *self.objects.dependents]
 
+    def subject(self, driver: Manifest) -> Subject:
+        """The job, given its driver as the API server returned it."""
+        return Subject(
+            namespace=self.job.namespace,
+            # spark-submit draws an id of its own.
+            application_id=pods.labels(driver).get(pods.APPLICATION_LABEL, self.names.application_id),
+            driver=pods.name(driver),
+            driver_uid=pods.uid(driver),
+            scheduler=self.order.scheduler.name,
+            queue=self.gang.queue,
+            executors=self.shape.executors,
+            total=self.gang.total,
+            details=self.gang.details,
+            token=self.shape.token,
+        )
+
     def capped(self, pending: int | None) -> Plan:
         return self if pending is None else replace(self, job=self.job.with_conf({PENDING_CAP: pending}))
 

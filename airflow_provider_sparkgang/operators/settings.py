@@ -11,12 +11,11 @@ from typing import Any, get_args
 from airflow_provider_sparkgang.hooks.surroundings import DEFAULT_NAME
 from airflow_provider_sparkgang.lifecycle import order
 from airflow_provider_sparkgang.lifecycle.ticket import Keep
-from airflow_provider_sparkgang.schedulers.handwritten import agreed, word
 from airflow_provider_sparkgang.spark import settings as spark_settings
 from airflow_provider_sparkgang.spark.folding import read_mapping
 from airflow_provider_sparkgang.values import documents
 from airflow_provider_sparkgang.values.findings import Failure, error
-from airflow_provider_sparkgang.values.scalars import boolean, choice, seconds
+from airflow_provider_sparkgang.values.scalars import agreed, boolean, choice, seconds, word
 from airflow_provider_sparkgang.version_compat import conf
 
 

@@ -19,6 +19,8 @@ GROW_FIRST = (
     "the other executors then make it grow."
 )
 
+WAIT_LONGER = "raise queue_timeout, or make the gang smaller with min_executors."
+
 
 @dataclass(frozen=True)
 class Subject:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from airflow_provider_sparkgang import schedulers
 from airflow_provider_sparkgang.schedulers.gang import Shape
@@ -23,7 +23,6 @@ from airflow_provider_sparkgang.values.resources import (
 from airflow_provider_sparkgang.values.scalars import text
 
 Mark = Literal["label", "annotation"]
-Value = TypeVar("Value")
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods")
 _BINARY = re.compile(r"(?i)(?<=[\d.])([kmgtp])ib?$")
@@ -63,30 +62,6 @@ def idle_settings(job: Job, scheduler: str, misplaced: Mapping[tuple[Mark, str],
     for (mark, key), remedy in misplaced.items():
         for where in list(stated(job, mark, key))[:1]:
             yield ineffective(where, f"{scheduler} reads no such {mark}", remedy)
-
-
-def word(value: object) -> str | None:
-    """An empty template result means that nothing was given."""
-    return None if value is None else text(value).strip() or None
-
-
-def agreed(what: str, sources: Mapping[str, Value | None]) -> Value | None:
-    given = [(where, value) for where, value in sources.items() if value is not None and value != ""]
-    for where, value in given[1:]:
-        if value != given[0][1]:
-            shown = [
-                f"says {text(each)}" if len(text(each)) < 80 else "says one thing"
-                for each in (given[0][1], value)
-            ]
-            raise Failure(
-                error(
-                    "InvalidJob",
-                    f"two settings disagree about {what}: {given[0][0]} {shown[0]}, and {where} "
-                    f"{shown[1].replace('one thing', 'another')}.",
-                    "remove one of them.",
-                )
-            )
-    return given[0][1] if given else None
 
 
 def invalid(message: str, remedy: str) -> Failure:

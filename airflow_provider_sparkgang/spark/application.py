@@ -16,11 +16,17 @@ from airflow_provider_sparkgang.spark.conf import Reader
 from airflow_provider_sparkgang.spark.folding import disagreement, same_meaning, spell
 from airflow_provider_sparkgang.spark.job import K8S, ROLES
 from airflow_provider_sparkgang.spark.settings import version_in_tag
-from airflow_provider_sparkgang.spark.templates import misshapen, without_nulls
 from airflow_provider_sparkgang.values import scalars
 from airflow_provider_sparkgang.values.documents import read_documents
-from airflow_provider_sparkgang.values.findings import Failure, Finding, error, raise_errors, warning
+from airflow_provider_sparkgang.values.findings import (
+    Finding,
+    error,
+    invalid_job,
+    raise_errors,
+    warning,
+)
 from airflow_provider_sparkgang.values.resources import Manifest
+from airflow_provider_sparkgang.values.shapes import misshapen, without_nulls
 
 _API_VERSION = "sparkoperator.k8s.io/v1beta2"
 #: For each type of secret, the variable that points at it and the file that it must hold.
@@ -101,7 +107,7 @@ def _pick(documents: list[Any], reader: Reader) -> Any:
         return documents[0]
     kinds = [str(each.get("kind"))[:80] if isinstance(each, dict) else "None" for each in documents]
     if (count := kinds.count("SparkApplication")) != 1:
-        raise _refusal(f"the file holds {count} SparkApplications.", "give each task a file with one.")
+        raise invalid_job(f"the file holds {count} SparkApplications.", "give each task a file with one.")
     others = ", ".join(sorted(set(kinds) - {"SparkApplication"}))
     message = f"only the file's SparkApplication is run; its other objects ({others}) are not created."
     reader.findings.append(warning("ObjectsNotCreated", message, "apply them once with kubectl."))
@@ -115,11 +121,13 @@ def _checked(document: Any) -> Manifest:
         _refuse_airflows_section(document.get("kubernetes"))
         document = document["spark"]
     if not isinstance(document, dict) or not isinstance(document.get("spec"), dict):
-        raise _refusal("the document is not a SparkApplication: it has no spec.", "give the whole manifest.")
+        raise invalid_job(
+            "the document is not a SparkApplication: it has no spec.", "give the whole manifest."
+        )
     kind = str(document.get("kind", "SparkApplication")).strip()
     version = str(document.get("apiVersion", _API_VERSION)).strip()
     if (kind.lower(), version.lower()) != ("sparkapplication", _API_VERSION):
-        raise _refusal(
+        raise invalid_job(
             f"the manifest is a {kind[:80]} of {version[:80]}, not a SparkApplication of {_API_VERSION}.",
             "give one of those. Of a ScheduledSparkApplication, use spec.template as the spec.",
         )
@@ -172,7 +180,7 @@ def _take_role(spec: Manifest, role: str, conf: _Conf) -> None:
         conf.set(f"{K8S}{role}.secretKeyRef.{variable}", value, f"{path}.envSecretKeyRefs.{variable}")
     for secret in part.get("secrets", ()):
         if not (secret.get("name") and secret.get("path")):
-            raise _refusal(f"{path}.secrets has an entry without a name or a path.", "give both.")
+            raise invalid_job(f"{path}.secrets has an entry without a name or a path.", "give both.")
         conf.set(f"{K8S}{role}.secrets.{secret['name']}", secret["path"], f"{path}.secrets")
         kinds = ("Generic", *_SECRET_TYPES)
         kind = scalars.choice(
@@ -223,7 +231,7 @@ def _take_monitoring(monitoring: Manifest, metadata: Manifest, conf: _Conf) -> N
             conf.reader.findings.append(ineffective("spec.monitoring", "it has no prometheus", "remove it."))
         return
     if not (prometheus.get("configFile") and prometheus.get("jmxExporterJar")):
-        raise _refusal(
+        raise invalid_job(
             "spec.monitoring.prometheus needs a jmxExporterJar and a configFile, since no Spark Operator "
             "makes a ConfigMap with the exporter's configuration.",
             "put the configuration in the image or mount it with configMaps, and name it in configFile.",
@@ -256,7 +264,3 @@ def _take_scheduler(spec: Manifest, conf: _Conf) -> str | None:
     if scheduler and conf.values.get(key, scheduler).strip().lower() != scheduler.lower():
         conf.set(key, scheduler, "spec.batchScheduler")
     return scheduler
-
-
-def _refusal(message: str, remedy: str) -> Failure:
-    return Failure(error("InvalidJob", message, remedy))

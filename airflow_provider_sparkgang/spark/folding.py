@@ -17,7 +17,7 @@ from airflow_provider_sparkgang.spark.job import K8S
 from airflow_provider_sparkgang.spark.shipping import FILE_LISTS
 from airflow_provider_sparkgang.values import scalars
 from airflow_provider_sparkgang.values.documents import read_document, read_text
-from airflow_provider_sparkgang.values.findings import Failure, error
+from airflow_provider_sparkgang.values.findings import Failure, invalid_job
 from airflow_provider_sparkgang.values.resources import parse_quantity
 
 _LISTS = (*FILE_LISTS, "spark.jars.packages", "spark.jars.excludes", "spark.jars.repositories")
@@ -75,7 +75,7 @@ def disagreement(key: str, first: str, first_value: str, second: str, second_val
     message = f"{first} and {second} disagree."
     if key in _PLAIN or any(kind.fullmatch(key) for kind in (_INTEGERS, _BOOLEANS, _SIZES, _CPUS)):
         message = f"{first} is {first_value[:200]!r}, but {second} is {second_value[:200]!r}."
-    return Failure(error("InvalidJob", message, "keep one of them."))
+    return invalid_job(message, "keep one of them.")
 
 
 def read_mapping(source: object, what: str) -> dict[str, str]:
@@ -84,7 +84,7 @@ def read_mapping(source: object, what: str) -> dict[str, str]:
         source = read_document(source, what=what, all_text=True)
     if not isinstance(source, Mapping):
         message = f"{what} is a {type(source).__name__}, not a dict."
-        raise Failure(error("InvalidJob", message, 'write it as {"key": "value"}.'))
+        raise invalid_job(message, 'write it as {"key": "value"}.')
     return {scalars.text(key).strip(): spell(value) for key, value in source.items() if value is not None}
 
 
@@ -120,7 +120,7 @@ def _read_properties(path: object, base: Path | None) -> dict[str, str]:
     if path is None:
         return {}
     if not isinstance(path, os.PathLike) and (not isinstance(path, str) or "\n" in path.strip()):
-        raise Failure(error("InvalidJob", "properties_file is not a path.", "name a file, or use conf."))
+        raise invalid_job("properties_file is not a path.", "name a file, or use conf.")
     loaded = properties.load(read_text(path, what="properties_file", base=base))
     # Spark trims what it reads from a file.
     return {key.strip(): value.strip(" \t\f") for key, value in loaded.items()}

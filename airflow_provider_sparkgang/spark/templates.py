@@ -5,15 +5,16 @@ from __future__ import annotations
 import copy
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from airflow_provider_sparkgang.spark.job import K8S, Job
 from airflow_provider_sparkgang.values import scalars
 from airflow_provider_sparkgang.values.documents import read_document
-from airflow_provider_sparkgang.values.findings import Failure, error, raise_errors
-from airflow_provider_sparkgang.values.resources import Manifest, parse_quantity
+from airflow_provider_sparkgang.values.findings import error, invalid_job, raise_errors
+from airflow_provider_sparkgang.values.resources import Manifest
+from airflow_provider_sparkgang.values.shapes import misshapen, without_nulls
 
 Fetch = Callable[[str], bytes]
 
@@ -76,9 +77,9 @@ def read_template(source: object, *, what: str, base: Path | None, fetch: Fetch 
         source = _download(source.strip(), url[1], what, fetch)
     pod = without_nulls(read_document(source, what=what, base=base))
     if not isinstance(pod, dict) or str(pod.get("kind", "Pod")).strip().lower() != "pod":
-        raise _refusal(f"{what} is not a Pod.", "give a manifest of kind Pod, with metadata and spec.")
+        raise invalid_job(f"{what} is not a Pod.", "give a manifest of kind Pod, with metadata and spec.")
     if stray := sorted(pod.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}):
-        raise _refusal(
+        raise invalid_job(
             f"{what} has {', '.join(stray)[:200]} at its top level, where Spark would not look.",
             "put it under spec or metadata.",
         )
@@ -108,39 +109,6 @@ def split_template(job: Job, role: str) -> tuple[Manifest, Manifest]:
     return pod, containers.pop(next(named, 0)) if containers else {}
 
 
-def without_nulls(value: Any) -> Any:
-    """To Kubernetes a null is the same as a field left out."""
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return [without_nulls(item) for item in value if item is not None]
-    return value
-
-
-def misshapen(value: Any, shape: Any, path: str = "") -> Iterator[str]:
-    """Where a value departs from a shape.
-
-    A shape is one or more types, ``"quantity"``, ``"unknown"``, ``[shape]`` or ``{key or "*": shape}``.
-    """
-    if isinstance(shape, dict) and isinstance(value, dict):
-        for key, item in value.items():
-            if (inner := shape.get(key, shape.get("*"))) is not None:
-                yield from misshapen(item, inner, f"{path}.{key}".lstrip("."))
-    elif isinstance(shape, list) and isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from misshapen(item, shape[0], f"{path}[{index}]")
-    elif shape == "quantity":
-        try:
-            parse_quantity("", str(value)[:80])
-        except ValueError as problem:
-            yield f"at {path}, {problem}"
-    elif shape == "unknown":
-        yield f"{path[:200]} is not one of its fields"
-    elif not isinstance(shape, type | tuple) or not isinstance(value, shape):
-        expected = {"dict": "a mapping", "list": "a list"}.get(type(shape).__name__, "a single value")
-        yield f"{path} must be {expected}"
-
-
 def _typed(value: Any, key: str, what: str) -> Any:
     if isinstance(value, dict) and key not in _FREE:
         return {name: _typed(item, name, what) for name, item in value.items()}
@@ -153,18 +121,14 @@ def _typed(value: Any, key: str, what: str) -> Any:
 
 def _download(url: str, scheme: str, what: str, fetch: Fetch | None) -> bytes:
     if scheme == "local":
-        raise _refusal(
+        raise invalid_job(
             f"{what} is a local:// path, which lies inside the image, but the template is needed before any "
             "pod exists.",
             "give a file beside the DAG, or the template itself.",
         )
     if fetch is None:
-        raise _refusal(
+        raise invalid_job(
             f"{what} is a {scheme}:// URL, which cannot be read from here.",
             "download it, and give the file or its content.",
         )
     return fetch(url)
-
-
-def _refusal(message: str, remedy: str) -> Failure:
-    return Failure(error("InvalidJob", message, remedy))

@@ -93,3 +93,7 @@ def raise_errors(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     if any(finding.severity == "error" for finding in unique):
         raise Failure(*unique)
     return unique
+
+
+def invalid_job(message: str, remedy: str) -> Failure:
+    return Failure(error("InvalidJob", message, remedy))

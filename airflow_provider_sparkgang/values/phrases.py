@@ -20,3 +20,8 @@ def duration(seconds: float) -> str:
 def some(items: Sequence[str], limit: int = 5) -> str:
     more = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + more
+
+
+def gist(refusal: str) -> str:
+    """The API server's words, without the name of a pod that never came to exist."""
+    return refusal.split("forbidden: ")[-1]

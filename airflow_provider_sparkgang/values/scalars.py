@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from decimal import Decimal
 from enum import Enum
@@ -13,6 +13,7 @@ from typing import TypeVar
 from airflow_provider_sparkgang.values.findings import Failure, error
 
 Option = TypeVar("Option", bound=str)
+Value = TypeVar("Value")
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -102,3 +103,27 @@ def _refusal(code: str, what: str, value: object, expected: str) -> Failure:
     return Failure(
         error(code, f"{what} is {text(value)[:80]!r}, not {expected}.", f"set {what} to {expected}.")
     )
+
+
+def word(value: object) -> str | None:
+    """An empty template result means that nothing was given."""
+    return None if value is None else text(value).strip() or None
+
+
+def agreed(what: str, sources: Mapping[str, Value | None]) -> Value | None:
+    given = [(where, value) for where, value in sources.items() if value is not None and value != ""]
+    for where, value in given[1:]:
+        if value != given[0][1]:
+            shown = [
+                f"says {text(each)}" if len(text(each)) < 80 else "says one thing"
+                for each in (given[0][1], value)
+            ]
+            raise Failure(
+                error(
+                    "InvalidJob",
+                    f"two settings disagree about {what}: {given[0][0]} {shown[0]}, and {where} "
+                    f"{shown[1].replace('one thing', 'another')}.",
+                    "remove one of them.",
+                )
+            )
+    return given[0][1] if given else None

@@ -10,8 +10,9 @@ import urllib3
 
 from airflow_provider_sparkgang.sandbox import Sandbox, SandboxError
 from airflow_provider_sparkgang.sandbox.schedulers.queues import remove_yunikorn_queue
+from tests.support.sandbox_scenes import eventually
 from tests.support.scheduler_replay import QUIET, Replay, differences, recorded_text, scenarios
-from tests.support.scheduler_scenes import eventually, messages, node_of, own_node, pod, reserved_for
+from tests.support.scheduler_scenes import messages, node_of, own_node, pod, reserved_for
 from tests.support.scheduler_traces import GROUP_NAME, is_placeholder
 
 VERSION = "yunikorn-1.9"

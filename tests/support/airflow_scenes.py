@@ -24,7 +24,7 @@ def database(airflow, seconds=60):
     return closing(sqlite3.connect(airflow.home / "airflow.db", timeout=seconds, isolation_level=None))
 
 
-class Scene(ExitStack):
+class AirflowScene(ExitStack):
     """On the way out, it checks that no task ever had two drivers at once."""
 
     def __init__(self, airflow, sandbox, statsd=None):

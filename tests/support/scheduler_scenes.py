@@ -1,15 +1,6 @@
 """Small scenes for tests of the simulated schedulers. They hold for real ones too."""
 
-import time
 from contextlib import contextmanager
-
-
-def eventually(look, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (seen := look()):
-        assert time.monotonic() < deadline, f"still {seen!r} after {seconds} s"
-        time.sleep(0.1)
-    return seen
 
 
 def pod(name, scheduler, annotations, cpu="1", **spec):

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 
 from airflow_provider_sparkgang.lifecycle.plan import Plan
 from airflow_provider_sparkgang.lifecycle.watch.verdict import Limits, Memory, judge
-from airflow_provider_sparkgang.schedulers.evidence import Snapshot, Subject
-from airflow_provider_sparkgang.values import pods
+from airflow_provider_sparkgang.schedulers.evidence import Snapshot
 from airflow_provider_sparkgang.values.findings import Finding
 from airflow_provider_sparkgang.values.resources import Manifest
 
@@ -21,19 +20,6 @@ def check(plan: Plan, admitted: Mapping[str, Manifest]) -> list[Finding]:
         pod | {"metadata": pod["metadata"] | {"uid": _UID}}
         for pod in (admitted.get("driver", plan.objects.pod), admitted.get("executor", plan.executor))
     )
-    gang, shape = plan.gang, plan.shape
-    subject = Subject(
-        namespace=shape.namespace,
-        application_id=shape.application_id,
-        driver=pods.name(driver),
-        driver_uid=_UID,
-        scheduler=plan.order.scheduler.name,
-        queue=gang.queue,
-        executors=shape.executors,
-        total=gang.total,
-        details=gang.details,
-        token=shape.token,
-    )
-    snapshot = Snapshot(plan.now, driver, members=[executor], group=gang.group)
-    failure = judge(subject, Limits(plan.order.startup_timeout), snapshot, Memory()).failure
+    snapshot = Snapshot(plan.now, driver, members=[executor], group=plan.gang.group)
+    failure = judge(plan.subject(driver), Limits(plan.order.startup_timeout), snapshot, Memory()).failure
     return [failure] if failure and failure.code == "GangMismatch" else []

@@ -18,6 +18,7 @@ from airflow_provider_sparkgang.schedulers.evidence import Snapshot, Subject
 from airflow_provider_sparkgang.spark.log_tail import last_refusal
 from airflow_provider_sparkgang.values import marks, pods
 from airflow_provider_sparkgang.values.findings import Finding
+from airflow_provider_sparkgang.values.phrases import gist
 from airflow_provider_sparkgang.values.resources import format_quantity, parse
 
 #: Spark repeats a refused executor every second, so an older line is about the past.
@@ -71,7 +72,7 @@ async def dry_runs(
             refusal = refusal or last_refusal(await tail(seconds=_RECENT_SECONDS))
     # AccessDenied is about us: a sensor need not have the right to create pods.
     rejection = next((finding for finding in findings if finding.code != "AccessDenied"), None)
-    return Probed(rejection, refusal, crowding=crowding.split("forbidden: ")[-1])
+    return Probed(rejection, refusal, crowding=gist(crowding))
 
 
 async def _short_quota(api: Api, subject: Subject) -> str:

@@ -16,7 +16,7 @@ from airflow_provider_sparkgang.lifecycle.watch import endings
 from airflow_provider_sparkgang.schedulers.evidence import Reading, Sign, Snapshot, Subject
 from airflow_provider_sparkgang.values import marks, pods
 from airflow_provider_sparkgang.values.findings import Finding, error
-from airflow_provider_sparkgang.values.phrases import count, duration
+from airflow_provider_sparkgang.values.phrases import count, duration, gist
 from airflow_provider_sparkgang.values.resources import Manifest, describe, pod_resources
 
 State = Literal["waiting", "starting", "running", "succeeded", "failed"]
@@ -307,7 +307,7 @@ def _executors(
         line += obstacle and f"; {obstacle}"
         remedy = "check the executors' image, volumes and Secrets, or raise startup_timeout."
     if snapshot.refusal:
-        line += f"; the API server refuses more: {snapshot.refusal.split('forbidden: ')[-1]}"
+        line += f"; the API server refuses more: {gist(snapshot.refusal)}"
     message = (
         f"the gang was not whole {duration(limits.startup_timeout)} after Spark asked for executors.\n{line}"
     )

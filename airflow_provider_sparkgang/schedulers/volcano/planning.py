@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow_provider_sparkgang.schedulers import handwritten
 from airflow_provider_sparkgang.schedulers.gang import Brief, Gang, Shape
-from airflow_provider_sparkgang.schedulers.handwritten import agreed, invalid, stated, word
+from airflow_provider_sparkgang.schedulers.handwritten import invalid, stated
 from airflow_provider_sparkgang.schedulers.volcano import Volcano
 from airflow_provider_sparkgang.schedulers.volcano.vocabulary import (
     GROUP_ANNOTATION,
@@ -26,7 +26,7 @@ from airflow_provider_sparkgang.values.resources import (
     format_quantity,
     to_quantities,
 )
-from airflow_provider_sparkgang.values.scalars import integer
+from airflow_provider_sparkgang.values.scalars import agreed, integer, word
 
 _TEMPLATE_KEYS = tuple(
     f"spark.kubernetes.scheduler.volcano.podGroupTemplate{form}" for form in ("File", "Json")

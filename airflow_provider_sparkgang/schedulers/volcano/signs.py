@@ -14,6 +14,7 @@ from airflow_provider_sparkgang.kube.kinds import Kind
 from airflow_provider_sparkgang.schedulers.evidence import (
     GROW_FIRST,
     PICKUP_SECONDS,
+    WAIT_LONGER,
     Reading,
     Sign,
     Snapshot,
@@ -31,7 +32,6 @@ GROUP: Kind | None = POD_GROUP
 
 _AUTOMATIC = re.compile(r"podgroup-[0-9a-f-]{36}")
 _ADMITTED = ("Inqueue", "Running", "Completed", "Unknown")
-_PATIENCE = "raise queue_timeout, or make the gang smaller with min_executors."
 _GROW = f"add nodes. {GROW_FIRST}"
 
 
@@ -59,7 +59,7 @@ def read(subject: Subject, snapshot: Snapshot, seen: Mapping[str, float], waited
             remember=remember,
         )
     waiting, remedy = _wait(subject, snapshot)
-    return Reading(signs, waiting, remedy, remember=remember, urgent=remedy != _PATIENCE)
+    return Reading(signs, waiting, remedy, remember=remember, urgent=remedy != WAIT_LONGER)
 
 
 def why_unplaced(snapshot: Snapshot, pod: Manifest) -> str:
@@ -150,7 +150,7 @@ def _wait(subject: Subject, snapshot: Snapshot) -> tuple[str, str]:
     queue, survey = _queue(subject, snapshot), snapshot.survey
     need = subject.total or amounts(snapshot.group, "minResources")
     if not (need or snapshot.group):
-        return f"waiting for Volcano to admit PodGroup {subject.details['group']}", _PATIENCE
+        return f"waiting for Volcano to admit PodGroup {subject.details['group']}", WAIT_LONGER
     needs = f"the gang needs {describe(need)}"
     if survey.get("state", "Open") != "Open":
         return f"waiting for queue {queue}, which is {survey['state'] or 'not open yet'}", "open the queue."
@@ -169,12 +169,12 @@ def _wait(subject: Subject, snapshot: Snapshot) -> tuple[str, str]:
         held = _held(subject, survey.get("cluster", ()))
         return f"waiting for the cluster: {needs}; the nodes have too little free{held}", _GROW
     if cause.startswith("resource quota insufficient"):
-        return f"waiting for the namespace's ResourceQuota, which Volcano checks too: {needs}", _PATIENCE
+        return f"waiting for the namespace's ResourceQuota, which Volcano checks too: {needs}", WAIT_LONGER
     held = _held(subject, survey.get("queue", ()))
     if cause and not held and "queue" in survey:
         # A queue's real capability is capped by the nodes that exist.
         return f"waiting for queue {queue}: {needs}; nothing holds it, so today's nodes are too few", _GROW
-    return f"waiting for queue {queue}: {needs}{held}", _PATIENCE
+    return f"waiting for queue {queue}: {needs}{held}", WAIT_LONGER
 
 
 def _held(subject: Subject, groups: Sequence[Manifest]) -> str:

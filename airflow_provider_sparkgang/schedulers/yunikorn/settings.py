@@ -10,16 +10,16 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from airflow_provider_sparkgang.schedulers import handwritten
-from airflow_provider_sparkgang.schedulers.handwritten import agreed, invalid, stated, word
+from airflow_provider_sparkgang.schedulers.handwritten import invalid, stated
 from airflow_provider_sparkgang.schedulers.yunikorn import YuniKorn, vocabulary
 from airflow_provider_sparkgang.schedulers.yunikorn.placeholders import PLACEMENT
 from airflow_provider_sparkgang.spark.job import ROLES, Job
-from airflow_provider_sparkgang.spark.templates import misshapen, without_nulls
 from airflow_provider_sparkgang.values import selectors
 from airflow_provider_sparkgang.values.documents import read_document
-from airflow_provider_sparkgang.values.findings import Failure, error
+from airflow_provider_sparkgang.values.findings import invalid_job
 from airflow_provider_sparkgang.values.resources import Manifest, describe, format_quantity
-from airflow_provider_sparkgang.values.scalars import boolean, choice, integer, seconds
+from airflow_provider_sparkgang.values.scalars import agreed, boolean, choice, integer, seconds, word
+from airflow_provider_sparkgang.values.shapes import misshapen, without_nulls
 
 _CODE = "InvalidGang"
 _GROUP_KEYS = ("name", "minMember", "minResource", "labels", "annotations", *PLACEMENT)
@@ -76,7 +76,7 @@ def parse_version(value: object) -> tuple[int, int] | None:
     if (spelt := word(value)) is None:
         return None
     if not (match := re.match(r"v?(\d{1,3})\.(\d{1,3})(\D|$)", spelt.lower())):
-        raise Failure(error("InvalidJob", f"YuniKorn(version=) is {spelt[:80]!r}.", 'write it like "1.6".'))
+        raise invalid_job(f"YuniKorn(version=) is {spelt[:80]!r}.", 'write it like "1.6".')
     return int(match[1]), int(match[2])
 
 
@@ -90,7 +90,7 @@ def parse_rest_url(value: object) -> str | None:
         usable = False
     if not usable or parts.username or parts.query:
         message = "YuniKorn(rest_url=) must be a plain http or https URL: it is stored in clear text."
-        raise Failure(error("InvalidJob", message, "write it like http://yunikorn-service.yunikorn:9080."))
+        raise invalid_job(message, "write it like http://yunikorn-service.yunikorn:9080.")
     return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/ws/v1')}"
 
 

@@ -14,6 +14,7 @@ from dataclasses import replace
 from airflow_provider_sparkgang.kube.kinds import Kind
 from airflow_provider_sparkgang.schedulers.evidence import (
     PICKUP_SECONDS,
+    WAIT_LONGER,
     Reading,
     Sign,
     Snapshot,
@@ -45,7 +46,6 @@ _LOST_SECONDS = 10
 _EVENT_SECONDS = 3
 #: Since 1.6, and in 1.3.
 _TIMED_OUT = ("PlaceholderTimeOut", "Placeholder timed out")
-_PATIENCE = "raise queue_timeout, or make the gang smaller with min_executors."
 _NO_NODE = "no node has room"
 _AMOUNTS = re.compile(r"map\[([^\]]*)\]")
 
@@ -114,7 +114,7 @@ def read(subject: Subject, snapshot: Snapshot, seen: Mapping[str, float], waited
         remedy,
         admitted=reserved,
         remember=[name for name, holds in facts.items() if holds],
-        urgent=remedy != _PATIENCE,
+        urgent=remedy != WAIT_LONGER,
         # Executors use placeholders up, so once there are some, a missing one says nothing.
         probe_placeholders=not reserved and len(held) < expected and not snapshot.executors,
     )
@@ -307,7 +307,7 @@ def _missing(
 def _wait(
     subject: Subject, snapshot: Snapshot, held: list[Manifest], expected: int, *, reserved: bool
 ) -> tuple[str, str]:
-    remedy = _PATIENCE
+    remedy = WAIT_LONGER
     if reserved or not expected:
         reason = why_unplaced(snapshot, snapshot.driver or {})
         return "waiting for YuniKorn to place the driver" + (reason and f": {reason}"), remedy

@@ -9,7 +9,7 @@ import pytest
 
 from airflow_provider_sparkgang.sandbox.local_airflow import LocalAirflow
 from airflow_provider_sparkgang.sandbox.processes import free_port
-from tests.support.airflow_scenes import PASSWORD, Scene
+from tests.support.airflow_scenes import PASSWORD, AirflowScene
 
 SETTINGS = {
     "AIRFLOW__CORE__PARALLELISM": "8",
@@ -57,7 +57,7 @@ def airflow(tmp_path_factory, statsd):
 @pytest.fixture(scope="module")
 def _outcomes(request, airflow, sparkgang_sandbox, statsd):
     def play(item):
-        with Scene(airflow, sparkgang_sandbox, statsd) as scene:
+        with AirflowScene(airflow, sparkgang_sandbox, statsd) as scene:
             item.function(scene, **getattr(getattr(item, "callspec", None), "params", {}))
 
     items = [each for each in request.session.items if each.path == request.path]
@@ -68,7 +68,7 @@ def _outcomes(request, airflow, sparkgang_sandbox, statsd):
 
 @pytest.fixture
 def scene(request, _outcomes):
-    """Here the test's outcome. In its thread, the test gets a `Scene` of its own under this name."""
+    """Here the test's outcome. In its thread, the test gets a `AirflowScene` of its own under this name."""
     return _outcomes[request.node.nodeid]
 
 

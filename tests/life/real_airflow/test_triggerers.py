@@ -9,14 +9,16 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.airflow_scenes import ON_REAL_AIRFLOW, Scene, database
+from tests.support.airflow_scenes import ON_REAL_AIRFLOW, AirflowScene, database
 from tests.support.dag_runs import run_dag
 
 pytestmark = ON_REAL_AIRFLOW
 
 
 def deferred_jobs(stack, airflow, sandbox, **dags):
-    scenes = {name: stack.enter_context(Scene(airflow, sandbox)).start(dag) for name, dag in dags.items()}
+    scenes = {
+        name: stack.enter_context(AirflowScene(airflow, sandbox)).start(dag) for name, dag in dags.items()
+    }
     for each in scenes.values():
         each.first = each.driver()
     return scenes
@@ -37,7 +39,9 @@ class TestWhileNoTriggererRuns:
 
             airflow.stop("triggerer")
             stack.callback(lambda: jobs.get("back") or airflow.start("triggerer"))
-            jobs["timed"] = stack.enter_context(Scene(airflow, sparkgang_sandbox)).start("timed_briefly")
+            jobs["timed"] = stack.enter_context(AirflowScene(airflow, sparkgang_sandbox)).start(
+                "timed_briefly"
+            )
             jobs["marked"].mark("failed")
             jobs["cleared"].clear()
             for job in (jobs["ended"], jobs["vanished"]):
@@ -172,7 +176,7 @@ def test_two_installations_with_the_same_ids_leave_each_others_jobs_alone(airflo
 
     from airflow_provider_sparkgang import SparkGangSubmitOperator
 
-    with Scene(airflow, sparkgang_sandbox) as job:
+    with AirflowScene(airflow, sparkgang_sandbox) as job:
         settings = job.space.job({"workSeconds": "forever"}, scheduler="volcano", wait_for_completion=False)
         with DAG("detached") as dag:
             SparkGangSubmitOperator(task_id="job", config_file=job.space.kubeconfig, **settings)
