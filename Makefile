@@ -21,12 +21,14 @@ help:
 	@echo "make lint    check style, types and the order of imports"
 	@echo "make bench   run the benchmarks"
 
+# Where PYTHONDONTWRITEBYTECODE is set, each of the many processes would compile the package again.
 install: $(INSTALLED)
+	@$(BIN)/python -m compileall -q airflow_provider_sparkgang
 
-demo: $(INSTALLED)
+demo: install
 	@$(BIN)/sparkgang demo $(ARGS)
 
-test: $(INSTALLED) $(OLD_SPARK)/installed $(PEER)/installed
+test: install $(OLD_SPARK)/installed $(PEER)/installed
 	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
 
 lint: $(INSTALLED)
@@ -35,7 +37,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED) $(OLD_SPARK)/installed $(PEER)/installed
+bench: install $(OLD_SPARK)/installed $(PEER)/installed
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 $(BIN)/pip:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_sparkgang.spark.job import K8S, Job
-from airflow_provider_sparkgang.values import scalars
+from airflow_provider_sparkgang.values import scalars, selectors
 from airflow_provider_sparkgang.values.documents import read_document
 from airflow_provider_sparkgang.values.findings import error, invalid_job, raise_errors
 from airflow_provider_sparkgang.values.resources import Manifest
@@ -32,19 +32,13 @@ _CONTAINER = {
     "securityContext": {},
     "volumeMounts": [{"name": str, "mountPath": str}],
 }
-_NODE_TERM = {"matchExpressions": [{"key": str, "values": [str]}]}
+_CLAIM = {"spec": {"resources": _RESOURCES, "storageClassName": str}}
+_VOLUME = {"name": str, "projected": {"sources": [{}]}, "ephemeral": {"volumeClaimTemplate": _CLAIM}}
 #: The parts that we read or add to. The API server judges the rest.
 _SHAPE = {
     "metadata": {"labels": _TEXTS, "annotations": _TEXTS},
     "spec": {
-        "affinity": {
-            "nodeAffinity": {
-                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [_NODE_TERM]},
-                "preferredDuringSchedulingIgnoredDuringExecution": [{"preference": _NODE_TERM}],
-            },
-            "podAffinity": {},
-            "podAntiAffinity": {},
-        },
+        **selectors.PLACEMENT_SHAPE,
         "containers": [_CONTAINER],
         "imagePullSecrets": [{"name": str}],
         "initContainers": [_CONTAINER],
@@ -52,9 +46,7 @@ _SHAPE = {
         "overhead": _QUANTITIES,
         "resources": _RESOURCES,
         "securityContext": {},
-        "tolerations": [{}],
-        "topologySpreadConstraints": [{}],
-        "volumes": [{"name": str, "projected": {"sources": [{}]}}],
+        "volumes": [_VOLUME],
     },
 }
 #: Spark's client takes "30" and "true" for these, as Jinja leaves them. The API server does not.

@@ -136,3 +136,17 @@ def test_the_plan_does_not_grow_with_the_number_of_executors(plan, scheduler):
     )
 
     assert 0 < many - few < 200
+
+
+def test_a_namespace_in_capitals_is_the_same_namespace(plan):
+    _, answer = plan("--scheduler", "volcano", "-n", " Spark ", *JOB)
+
+    assert {each["metadata"]["namespace"] for each in answer["manifests"]} == {"spark"}
+
+
+def test_a_misspelt_key_for_the_pod_group_is_not_passed_over(plan):
+    key = "spark.kubernetes.scheduler.volcano.podGroupTemplatefile"
+
+    _, answer = plan("--scheduler", "volcano", "--conf", f"{key}=group.yaml", *JOB)
+
+    assert any(key in finding["message"] for finding in answer["findings"])

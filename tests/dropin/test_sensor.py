@@ -200,3 +200,13 @@ def test_a_wrong_sensor_fails_at_once_and_says_why(space, arguments, code, said)
     task = sense(space, retries=2, **arguments)
     assert (task.state, task.tries, task.failure["code"]) == ("failed", 1, code)
     assert said in task.failure["message"]
+
+
+@each_mode
+def test_a_job_whose_driver_has_been_and_gone_is_not_waited_for(space, mode):
+    result = space.hook().submit(**space.job(scheduler="volcano"))
+    eventually(lambda: not space.drivers())
+
+    task = sense(space, mode, application=result, retries=1)
+
+    assert (task.failure["code"], task.tries) == ("OutcomeUnknown", 1)

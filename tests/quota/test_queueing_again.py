@@ -1,10 +1,15 @@
 """YuniKorn's Hard timeout also ends gangs that only wait, so they go round again within one try."""
 
+import asyncio
 import threading
 from contextlib import ExitStack
 
 from airflow_provider_sparkgang import YuniKorn
+from airflow_provider_sparkgang.kube.access import Access
+from airflow_provider_sparkgang.kube.api import connect
+from airflow_provider_sparkgang.lifecycle import flow, waiting
 from tests.support.dag_runs import run_task
+from tests.support.fault_jobs import Transcript, order_of
 from tests.support.racers import racing
 from tests.support.reason_scenes import created, ends_in, webhook
 from tests.support.sandbox_scenes import eventually
@@ -107,3 +112,19 @@ def test_a_gang_that_is_dropped_every_time_fails(space):
         ends_in(space, "GangLost", "refused a placeholder", **job)
 
     assert sum(name.endswith("-driver") for name in space.pods_asked_for(201)) == 4
+
+
+async def test_a_trigger_that_is_restarted_before_the_worker_resumes_also_says_to_queue_again(space):
+    queue = space.queue("yunikorn", cpu=5)
+    holder = space.job({"workSeconds": "forever"}, scheduler=YuniKorn(queue=queue), wait_for_completion=False)
+    await asyncio.to_thread(lambda: space.hook().submit(**holder))
+    order = order_of(space.job(scheduler=YuniKorn(queue=queue, placeholder_timeout=3)))
+
+    async with connect(Access(config_file=space.kubeconfig)) as api:
+        ticket = await flow.start(api, order, None, Transcript(), custody="trigger")
+        signals = [await waiting.wait(api, ticket, Transcript()) for _ in range(2)]
+        again = await flow.start(api, order, signals[1], Transcript(), custody="trigger")
+
+    assert [signal.kind for signal in signals] == ["requeue", "requeue"]
+    drivers = {driver["metadata"]["name"] for driver in space.drivers()}
+    assert drivers & {ticket.subject.driver, again.subject.driver} == {again.subject.driver}

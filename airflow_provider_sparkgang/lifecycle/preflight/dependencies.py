@@ -33,6 +33,7 @@ async def check(api: Api, plan: Plan) -> list[Finding]:
         wanted = {
             (kinds.SECRET, each["name"]): f"the {role} needs {_PULL}"
             for each in pod["spec"].get("imagePullSecrets", ())
+            if each.get("name")
         } | wanted
         wanted |= dict.fromkeys(_references(pod["spec"]), f"the {role} needs")
     # Volcano gives an unknown class the default priority, and says nothing.
@@ -67,7 +68,7 @@ def _references(spec: Manifest) -> Iterator[tuple[Kind, str]]:
             if not isinstance(source, dict):  # the dry run says what is wrong with it
                 continue
             name = source.get("secretName") or source.get("claimName") or source.get("name")
-            if name and not source.get("optional"):
+            if name and isinstance(name, str) and not source.get("optional"):
                 yield kind, name
 
 

@@ -29,13 +29,6 @@ _TIMEOUT, _STYLE = "placeholderTimeoutInSeconds", "gangSchedulingStyle"
 _MAX_GROUPS = 20
 _MAX_MEMBERS = 100_000
 _INTEGERS = ("maxSkew", "minDomains", "tolerationSeconds", "weight")
-_SELECTOR = {"matchLabels": {"*": str}, "matchExpressions": [{"key": str, "values": [str]}]}
-#: The parts that we read. A dry run of the placeholder judges the rest.
-_PLACEMENT_SHAPE = {
-    "tolerations": [{}],
-    "topologySpreadConstraints": [{}],
-    "affinity": {"podAffinity": {selectors.REQUIRED: [{"labelSelector": _SELECTOR, "namespaces": [str]}]}},
-}
 
 
 @dataclass(frozen=True)
@@ -188,9 +181,9 @@ def _group(entry: object, what: str) -> Manifest:
     for key in group.keys() & {"labels", "annotations", "nodeSelector"}:
         group[key] = handwritten.texts(group[key], f"{key} of {what}")
     group = dict(without_nulls(group))
-    for problem in misshapen(group, _PLACEMENT_SHAPE):
+    for problem in misshapen(group, selectors.PLACEMENT_SHAPE):
         raise invalid(f"in {what}, {problem}.", "write it as in a pod.")
-    return group | {key: _counted(group[key], key, what) for key in _PLACEMENT_SHAPE if key in group}
+    return group | {key: _counted(group[key], key, what) for key in selectors.PLACEMENT_SHAPE if key in group}
 
 
 def _counted(value: Any, key: str, what: str) -> Any:

@@ -68,7 +68,7 @@ def _outcomes(request, airflow, sparkgang_sandbox, statsd):
 
 @pytest.fixture
 def scene(request, _outcomes):
-    """Here the test's outcome. In its thread, the test gets a `AirflowScene` of its own under this name."""
+    """Here the test's outcome. In its thread, the test gets an `AirflowScene` of its own under this name."""
     return _outcomes[request.node.nodeid]
 
 
