@@ -19,7 +19,7 @@ from airflow_provider_sparkgang.kube.errors import Refused
 from airflow_provider_sparkgang.spark.command_line import submit_command
 from airflow_provider_sparkgang.spark.job import K8S, Job
 from airflow_provider_sparkgang.spark.log_tail import last_exception
-from airflow_provider_sparkgang.values.findings import Failure, error
+from airflow_provider_sparkgang.values.findings import Failure, error, invalid_job
 from airflow_provider_sparkgang.values.phrases import duration
 
 _STATUS = re.compile(
@@ -27,6 +27,8 @@ _STATUS = re.compile(
     re.DOTALL,
 )
 _CLIENT_VARIABLES = ("KUBERNETES_AUTH_", "KUBERNETES_CERTS_", "KUBERNETES_MASTER")
+#: The exit codes of a shell that cannot run, or cannot find, a program.
+_NOT_RUNNABLE = (126, 127)
 #: A worker that is killed cleans nothing up, and its JVM could create a driver beside that of the retry. So a
 #: shell in the JVM's process group waits for the end of a pipe that only the worker holds.
 _TIED_TO_US = """
@@ -69,6 +71,8 @@ async def run(program: str, job: Job, driver: str, credentials: Credentials, tim
             await process.wait()
     if not process.returncode:
         return output
+    if process.returncode in _NOT_RUNNABLE:
+        raise _not_started(program, output.strip()[-300:])
     if status := _STATUS.search(output):
         raise Refused(int(status[1]), status[2])
     lines = output.splitlines()
@@ -102,10 +106,12 @@ async def _start(
             start_new_session=True,
         )
     except (OSError, ValueError) as problem:
-        message = f"{program} could not be started: {problem}."
-        raise Failure(
-            error("InvalidJob", message, "check that it runs on the worker, and the job's arguments.")
-        ) from None
+        raise _not_started(program, problem) from None
+
+
+def _not_started(program: str, why: object) -> Failure:
+    remedy = "check that it runs on the worker, and the job's arguments."
+    return invalid_job(f"{program} could not be started: {why}.", remedy)
 
 
 def _environment(folder: Path, credentials: Credentials) -> dict[str, str]:

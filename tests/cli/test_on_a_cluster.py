@@ -65,12 +65,20 @@ def test_an_interrupted_submit_stops_its_job(space, interruption):
         "--conf",
         "spark.sandbox.workSeconds=forever",
     ]
-    with subprocess.Popen(
-        [SPARKGANG, *line, "-n", space.namespace, *JOB], stdout=subprocess.PIPE, text=True
-    ) as process:
+    process = subprocess.Popen(
+        [SPARKGANG, *line, "-n", space.namespace, *JOB],
+        stdout=subprocess.PIPE,
+        text=True,
+        # A shell starts its background jobs with SIGINT ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
         assert any("gang complete" in each for each in process.stdout)
         process.send_signal(interruption)
-        assert process.wait() == 130
+        assert process.wait(timeout=100) == 130
+    finally:
+        process.kill()
+        process.communicate()
     space.assert_released()
     eventually(lambda: not space.drivers())
 
