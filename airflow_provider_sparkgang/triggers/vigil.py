@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import tenacity
@@ -22,6 +25,10 @@ Result = TypeVar("Result")
 
 #: Before Airflow 3.3, a triggerer that shuts down waits for this too.
 _KILL_PATIENCE = 10
+#: A full garbage collection blocks the loop, and half of it goes into modules that are never garbage. So once
+#: a triggerer has this many of our triggers at a time, what exists by then is exempted, once.
+_CROWD = 200
+_waiting: set[int] = set()
 
 # This module is imported off the event loop, so these are too.
 for _name in schedulers.names():
@@ -33,11 +40,28 @@ async def wait(trigger: Any) -> dict[str, Any]:
     # If the trigger raised, its job would be stopped; a moment without the secrets backend must not do that.
     patience = connection.from_extras(connection.Target(None), {}).access.patience
     async with connect(await _patiently(lambda: _access(trigger.cluster), patience)) as api:
-        signal = await waiting.wait(api, ticket, report)
+        with _counted(trigger):
+            signal = await waiting.wait(api, ticket, report)
         if signal.kind == "timeout" and ticket.owner:
             # The job should not run on until a worker is free.
             await flow.abandon(api, ticket, report)
     return signal.to_json()
+
+
+@contextmanager
+def _counted(trigger: Any) -> Iterator[None]:
+    _waiting.add(id(trigger))
+    if len(_waiting) >= _CROWD:
+        _freeze_once()
+    try:
+        yield
+    finally:
+        _waiting.discard(id(trigger))
+
+
+@cache
+def _freeze_once() -> None:
+    gc.freeze()
 
 
 async def stop_if_abandoned(trigger: Any) -> None:

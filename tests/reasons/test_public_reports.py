@@ -174,7 +174,8 @@ def test_kuberay_5301_each_try_is_a_new_application(space):
 @pytest.mark.xdist_group("one-node")
 class TestOneNodeOf16Cores:
     @pytest.fixture(scope="class")
-    def sparkgang_sandbox(self, sparkgang_sandbox):
+    @classmethod
+    def sparkgang_sandbox(cls, sparkgang_sandbox):
         """The run's own sandbox will do if it is that small, which is how these run on a real Volcano."""
         if sparkgang_sandbox.api.get("/api/v1/nodes/node-1")["status"]["allocatable"]["cpu"] == "16":
             yield sparkgang_sandbox
