@@ -28,7 +28,8 @@ Result = TypeVar("Result")
 #: The request may or may not have reached the server.
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError, ConnectionError, json.JSONDecodeError)
 
-_PAGE = "250"
+#: Parsing a page of pods blocks the event loop, and is when a garbage collection tends to come too.
+_PAGE = "100"
 _PARALLEL_REQUESTS = 24
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
