@@ -12,7 +12,7 @@ from tests.support.fault_jobs import run_schedule
 from tests.support.spaces import Space
 
 #: A schedule spends most of its time waiting for a stall to be noticed.
-AT_ONCE = 20
+AT_ONCE = 40
 LIMIT_SECONDS = 900
 
 

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from airflow_provider_sparkgang.kube.access import Access
 from airflow_provider_sparkgang.kube.api import connect
 from airflow_provider_sparkgang.lifecycle import flow, waiting
@@ -142,3 +144,24 @@ async def test_the_task_that_opened_a_shared_watch_can_leave_it_to_another(space
 
         assert outcome(await waits[1]) == "succeeded"
     assert len(proxy.seen(**POD_WATCH)) == 1
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["whole", "starting"])
+async def test_a_group_that_goes_with_its_driver_misleads_nobody_while_the_pods_watch_lags(
+    space, proxy, whole
+):
+    transcript, hold = Transcript(), Hold()
+    job = space.job({"workSeconds": "forever", "startSeconds": 0.2 if whole else 3600}, get_logs=False)
+    running = asyncio.create_task(run_job(proxy.kubeconfig, job, transcript, patience=60))
+    await until(lambda: transcript.is_whole if whole else "has not asked" in "".join(transcript.said))
+    proxy.inject(hold, **POD_WATCH)
+    proxy.cut_streams()
+    await until(hold.reached.is_set)
+    looks = len(proxy.seen(verb="get", resource="pods"))
+
+    space.api.delete(space.path("pods", driver_name(space)))
+    await until(lambda: not space.drivers() and len(proxy.seen(verb="get", resource="pods")) > looks)
+    hold.release.set()
+
+    assert outcome(await running) == "DriverLost"
+    assert transcript.codes == []

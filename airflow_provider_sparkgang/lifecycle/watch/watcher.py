@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from airflow_provider_sparkgang.kube import kinds, logs
@@ -21,6 +22,7 @@ from airflow_provider_sparkgang.lifecycle.watch import feeds
 from airflow_provider_sparkgang.lifecycle.watch.examination import Examination
 from airflow_provider_sparkgang.lifecycle.watch.verdict import Verdict
 from airflow_provider_sparkgang.values import marks, pods
+from airflow_provider_sparkgang.values.findings import Finding
 from airflow_provider_sparkgang.values.resources import Manifest
 
 #: The pods of a large gang change many times a second, and each verdict reads them all.
@@ -78,23 +80,46 @@ class Watcher:
                     verdict = await self._confirmed(verdict, feed)
                 except Unreachable:
                     continue
+                if self._is_ahead_of_the_watch(verdict, feed):
+                    await self._until_news(math.inf)
+                    continue
                 if not verdict.failure:
                     verdict = replace(verdict, due=min(verdict.due, time.time() + 2))
-            for finding in verdict.warnings:
-                self._report.note(finding)
+            self._warn(verdict)
             if verdict.failure or verdict.state == "succeeded":
                 return verdict
             self._report.say(verdict.reason)
             await self._act_on(verdict, feed)
             if exam.has_reached_goal(verdict):
                 return verdict
-            with suppress(TimeoutError):
-                async with asyncio.timeout(
-                    None if verdict.due == math.inf else verdict.due - time.time() + 0.01
-                ):
-                    await self._news.wait()
+            await self._until_news(verdict.due)
             if verdict.state != "running":
                 await asyncio.sleep(_SETTLE_SECONDS)
+
+    async def _until_news(self, due: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if due == math.inf else due - time.time() + 0.01):
+                await self._news.wait()
+
+    def _is_ahead_of_the_watch(self, fresh: Verdict, feed: feeds.Feed) -> bool:
+        """A fresh look shows only that the driver is gone. A watch that still has it will tell how."""
+        unknown = fresh.failure is not None and fresh.failure.code == "OutcomeUnknown"
+        watched = feed.store.get(kinds.POD, self._subject.driver_uid)
+        return unknown and watched is not None and not self._exam.tracker.is_decided
+
+    def _warn(self, verdict: Verdict) -> None:
+        for finding in verdict.warnings:
+            if finding.code == "GangLost" and self._exam.group_kind:
+                self._start("group", partial(self._warn_if_the_driver_lives, finding))
+            else:
+                self._report.note(finding)
+
+    async def _warn_if_the_driver_lives(self, finding: Finding) -> None:
+        """A group goes with its driver, and the watch on groups may be the first to tell."""
+        with suppress(Refused, Unreachable):
+            driver = await self._api.get(kinds.POD, self._subject.namespace, self._subject.driver)
+            if driver and not pods.is_deleting(driver):
+                self._report.note(finding)
 
     async def _confirmed(self, verdict: Verdict, feed: feeds.Feed) -> Verdict:
         exam, driver = self._exam, self._exam.tracker.driver
