@@ -7,6 +7,7 @@ import pytest
 from airflow_provider_sparkgang import Volcano, YuniKorn
 from tests.support.fault_proxy import FaultProxy, Hold
 from tests.support.racers import racing
+from tests.support.reason_scenes import created as created_by_airflow
 from tests.support.sandbox_scenes import eventually
 
 #: A driver and two executors of one core each. YuniKorn's placeholders make the peak five.
@@ -31,8 +32,13 @@ def test_twenty_tasks_take_turns_and_no_pod_is_refused(space, scheduler, tmp_pat
 
     assert space.pods_asked_for(403) == []
     created = space.pods_asked_for(201)
-    assert sorted(name for name in created if name.endswith("-driver")) == sorted(
+    # A placeholder that loses the race for the quota's status costs its job a driver, which never starts.
+    withdrawn = {name for name in created if name.endswith("-driver")} - {
         each["driver_pod"] for each in results
+    }
+    assert len(withdrawn) <= sum(name.startswith("tg-") for name in space.pods_asked_for(409))
+    assert (
+        len([name for name in created_by_airflow(space, "configmaps") if name.startswith("spark-drv-")]) == 20
     )
     assert sum("-exec-" in name for name in created) == 40
     logs = "".join(racer.log for racer in racers.values())
