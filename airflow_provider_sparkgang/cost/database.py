@@ -9,14 +9,14 @@ import msgspec
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
-from sqlalchemy import Text, and_, cast, func, select
+from sqlalchemy import Text, cast, func, select
 
+from airflow_provider_sparkgang.airflow_settings import xcom_owner
 from airflow_provider_sparkgang.cost.charges import CostReport, Try
 from airflow_provider_sparkgang.runners.outcome import REPORT_XCOM
-from airflow_provider_sparkgang.ui.task_keys import OWNER, XCOM_OWNER
 
 #: Before 3.4, Airflow deletes a try's XComs when the next try starts.
-KEEPS_EARLIER_TRIES = hasattr(XComModel, "task_instance_id")
+KEEPS_EARLIER_TRIES = xcom_owner.IS_THE_TRY
 
 _reports = msgspec.json.Decoder(CostReport)
 _ROWS_AT_ONCE = 500
@@ -24,10 +24,9 @@ _ROWS_AT_ONCE = 500
 
 def reports(since: float, until: float) -> Iterator[tuple[Try, CostReport]]:
     """Yields the tries that ended in that time with a report. Any task can push something else as one."""
-    is_owner = and_(*(xcom == task for xcom, task in zip(XCOM_OWNER, OWNER, strict=True)))
     # As text: the database's driver would turn each of a thousand executors into a dict.
     columns = TaskInstance.dag_id, TaskInstance.task_id, TaskInstance.end_date, cast(XComModel.value, Text)
-    query = select(*columns).select_from(TaskInstance).join(XComModel, is_owner)
+    query = select(*columns).select_from(TaskInstance).join(XComModel, xcom_owner.IS_OWNER)
     query = query.where(XComModel.key == REPORT_XCOM, *_tries_that_ended(since, until))
     for dag_id, task_id, ended, text in _rows(query):
         report = None
