@@ -22,7 +22,8 @@ _VIEWS = [
         "url_route": "sparkgang",
     },
     {
-        "name": "Spark queues",
+        # The navigation has room for about ten letters.
+        "name": "Spark",
         "href": "sparkgang/queues",
         "destination": "nav",
         "url_route": "sparkgang-queues",

@@ -2,7 +2,8 @@
 
 import base64
 import hashlib
-import time
+from datetime import UTC, datetime
+from functools import partial
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,14 +14,31 @@ from markupsafe import Markup
 
 from airflow_provider_sparkgang.common.formatting import count, duration
 from airflow_provider_sparkgang.common.resources import describe
-from airflow_provider_sparkgang.common.wait_log import clock_time
 from airflow_provider_sparkgang.job.advice import gibibytes
 from airflow_provider_sparkgang.job.reporting import core_time
 from airflow_provider_sparkgang.ui import charts
 
-_STYLE, _SCRIPT = (
-    files(__package__).joinpath("templates", name).read_text("utf-8") for name in ("page.css", "page.js")
-)
+_FILES = files(__package__) / "templates"
+_STYLE_SHEETS = sorted(each.name for each in _FILES.iterdir() if each.name.endswith(".css"))
+#: The year 6325. A later time is a mistake, and may be more than Python or a browser can show.
+_LAST_MOMENT = 2**37
+
+
+def _joined(*names: str) -> str:
+    return "\n".join((_FILES / name).read_text("utf-8") for name in names)
+
+
+# A page's own rules come after the common ones, and so overrule them.
+_STYLE = _joined("page.css", *(name for name in _STYLE_SHEETS if name != "page.css"))
+_SCRIPT = _joined("frame.js", "times.js", "morph.js", "refresh.js")
+
+
+def _time_element(at: float, *, is_short: bool = False) -> Markup:
+    """Returns a moment that the browser shows in the time zone that the user has chosen in Airflow."""
+    moment = datetime.fromtimestamp(min(max(at, 0), _LAST_MOMENT), UTC)
+    text = moment.strftime("%Y-%m-%d %H:%M UTC" if is_short else "%Y-%m-%d %H:%M:%S UTC")
+    element = Markup('<time datetime="{}"{}>{}</time>')
+    return element.format(moment.isoformat(timespec="seconds"), " data-short" if is_short else "", text)
 
 
 def _hash(text: str) -> str:
@@ -48,18 +66,18 @@ _templates.filters |= {
     "gibibytes": gibibytes,
     "core_time": core_time,
     "size": describe,
-    "clock_time": clock_time,
-    "date": lambda at: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at)),
+    "clock_time": partial(_time_element, is_short=True),
+    "date": _time_element,
     "percent": charts.percent,
     "sentence": lambda text: text[:1].upper() + text[1:],
 }
 _templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT)}
 
 
-def page(name: str, *, refreshes: bool, **values: Any) -> str:
+def page(name: str, **values: Any) -> str:
     base = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
-    return _templates.get_template(f"{name}.html").render(values, refreshes=refreshes, base=base)
+    return _templates.get_template(f"{name}.html").render(values, base=base)
 
 
-def message(text: str, *, refreshes: bool = False, needs_login: bool = False) -> str:
-    return page("message", refreshes=refreshes, text=text, needs_login=needs_login)
+def message(text: str, *, needs_login: bool = False) -> str:
+    return page("message", text=text, needs_login=needs_login)

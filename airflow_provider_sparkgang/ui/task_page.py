@@ -56,10 +56,9 @@ class Live:
 
 def render(details: TaskDetails, live: Live, now: float) -> str:
     task, note = details.task, ""
-    refreshes = task.is_live or task.state in (None, "up_for_retry")
     # A subclass of the operator is known only by what it has stored.
     if not (task.is_ours or details.report or details.runs):
-        return rendering.message("This task runs no Spark job through sparkgang.", refreshes=task.is_live)
+        return rendering.message("This task runs no Spark job through sparkgang.")
     shown = _so_far(task.deferral.state, live, now) if task.deferral else details.report
     shown = _as_shown(shown, task) if shown else None
     if task.deferral:
@@ -74,7 +73,6 @@ def render(details: TaskDetails, live: Live, now: float) -> str:
     runs = [dataclasses.replace(run, outline=_as_shown(run.outline, task)) for run in details.runs]
     return rendering.page(
         "task",
-        refreshes=refreshes,
         task=task,
         heading=top,
         note=note,

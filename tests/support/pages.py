@@ -42,10 +42,6 @@ class Page(HTMLParser):
     def links(self):
         return [each["href"] for each in self.all("a")]
 
-    @property
-    def refreshes(self):
-        return "data-refreshes" in self.all("main")[0]
-
 
 def stored_report(executors=3, lost=(), began=BEGAN, **changes):
     """Two minutes at the gate, five queued, one starting and half an hour running."""

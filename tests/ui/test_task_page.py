@@ -55,7 +55,6 @@ def test_a_finished_try_shows_its_phases_losses_memory_advice_result_and_links()
     assert (page.all("rect", "queued")[0]["x"], page.all("rect", "queued")[0]["width"]) == ("5.26%", "13.16%")
     assert (len(page.all("rect", "executor")), len(page.all("rect", "executor lost"))) == (3, 1)
     assert page.links == ["https://spark.example.com/1"]
-    assert not page.refreshes
 
 
 def test_a_failure_has_its_code_cause_and_remedy_and_the_tab_follows_its_retry():
@@ -67,7 +66,6 @@ def test_a_failure_has_its_code_cause_and_remedy_and_the_tab_follows_its_retry()
         "Its limit was 5.6 GiB. Fix: raise executor_memory.",
         "In Airflow the task is now up for retry.",
     )
-    assert page.refreshes
 
 
 def test_the_report_of_a_try_that_preflight_refused_has_no_timeline():
@@ -147,7 +145,7 @@ def test_each_other_state_says_what_it_is(shown, said):
 def test_a_task_of_others_gets_one_line_even_with_an_xcom_of_that_name(value):
     page = tab(details(value, is_ours=False))
 
-    assert page.text.endswith("out of date. This task runs no Spark job through sparkgang.")
+    assert page.text.endswith("keeps trying. This task runs no Spark job through sparkgang.")
 
 
 @pytest.mark.parametrize(
@@ -194,7 +192,6 @@ def test_a_deferred_task_says_what_its_job_does_and_names_no_other_dag(state, li
 
     assert said in page.text
     assert "secret.dag" not in page.html
-    assert page.refreshes
 
 
 def test_all_that_a_job_can_write_stays_text():

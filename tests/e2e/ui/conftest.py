@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote
@@ -15,6 +15,7 @@ import urllib3
 
 from airflow_provider_sparkgang.sandbox.local_airflow import USER, LocalAirflow
 from tests.support.fault_proxy import FaultProxy
+from tests.support.pages import Page
 from tests.support.spaces import Space
 
 FAB = Path(sys.prefix) / "fab"
@@ -44,7 +45,8 @@ class Site:
     airflow: LocalAirflow
     space: Space
     proxy: FaultProxy
-    tokens: dict
+    tokens: dict = field(default_factory=dict)
+    other_spaces: list = field(default_factory=list)
 
     def request(self, user, path, method="GET", body=None):
         headers = {"Authorization": f"Bearer {self.tokens[user]}"} if user else {}
@@ -55,15 +57,43 @@ class Site:
         login = {"username": user, "password": self.airflow.password}
         self.tokens[user] = self.request(None, "/auth/token", "POST", login).json()["access_token"]
 
-    def tab(self, dag_id, task_id, index=-1):
-        return f"/sparkgang/dags/{dag_id}/tasks/{task_id}/{index}/runs/{quote(RUN_ID)}"
+    def tab(self, dag_id, task_id, index=-1, run_id=RUN_ID):
+        return f"/sparkgang/dags/{dag_id}/tasks/{task_id}/{index}/runs/{quote(run_id)}"
 
-    def start(self, dag_id):
-        body = {"dag_run_id": RUN_ID, "logical_date": None, "conf": {"namespace": self.space.namespace}}
+    def read(self, user, path):
+        reply = self.request(user, path)
+        assert reply.status == 200, reply.data
+        return Page(reply.data.decode())
+
+    def new_space(self):
+        """Returns another namespace that the pages may read. Its pods are deleted after the last test."""
+        space = _new_space(self.space.sandbox)
+        for plural in ("roles", "rolebindings"):
+            path = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{{}}/{plural}"
+            for each in space.api.get(path.format(self.space.namespace))["items"]:
+                if each["metadata"]["name"].startswith("sparkgang-ui"):
+                    copy = each | {"metadata": {"name": each["metadata"]["name"]}}
+                    space.api.create(path.format(space.namespace), copy)
+        self.other_spaces.append(space)
+        return space
+
+    def start(self, dag_id, space=None, run_id=RUN_ID):
+        self.airflow.wait(lambda: self.airflow.api.knows(dag_id), f"the DAG {dag_id}")
+        conf = {"namespace": (space or self.space).namespace}
+        body = {"dag_run_id": run_id, "logical_date": None, "conf": conf}
         assert self.airflow.api.request("POST", f"/dags/{dag_id}/dagRuns", body)
+
+    def visit(self, browser, path="/", user=USER):
+        """Opens a path in the browser as that user, without the way through the login form."""
+        browser.context.add_cookies([{"name": "_token", "value": self.tokens[user], "url": self.airflow.url}])
+        browser.goto(self.airflow.url + path)
 
     def until_says(self, path, text, user=USER):
         self.airflow.wait(lambda: text in self.request(user, path).data.decode(), repr(text), pause=1)
+
+
+def _new_space(sandbox):
+    return Space(sandbox, sandbox.create_namespace(f"pages-{uuid.uuid4().hex[:8]}"))
 
 
 def _connection(kubeconfig):
@@ -88,7 +118,7 @@ def _add_users(site):
 def site(tmp_path_factory, sparkgang_sandbox):
     """`payroll.wages` holds the queue, `sales.load[0]` waits for it, and `sales.refused` has failed."""
     assert (FAB / "installed").exists(), "`make test` installs the FAB auth manager."
-    space = Space(sparkgang_sandbox, sparkgang_sandbox.create_namespace(f"pages-{uuid.uuid4().hex[:8]}"))
+    space = _new_space(sparkgang_sandbox)
     space.queue("volcano", cpu=3, memory="8Gi")
     env = {
         "PYTHONPATH": os.pathsep.join(filter(None, [str(FAB), os.environ.get("PYTHONPATH")])),
@@ -107,8 +137,8 @@ def site(tmp_path_factory, sparkgang_sandbox):
         airflow.start("api-server", env={"AIRFLOW_CONN_KUBERNETES_DEFAULT": _connection(proxy.kubeconfig)})
         for component in ("dag-processor", "scheduler", "triggerer"):
             airflow.start(component)
-        airflow.wait(lambda: airflow.api.knows("payroll") and airflow.api.knows("sales"), "the DAGs")
-        site = Site(airflow, space, proxy, {})
+        site = Site(airflow, space, proxy)
+        airflow.wait(lambda: airflow.api.knows("sales"), "the DAG that the users may read")
         _add_users(site)
         site.start("payroll")
         site.until_says(site.tab("payroll", "wages"), "with 1 executor")
@@ -116,17 +146,24 @@ def site(tmp_path_factory, sparkgang_sandbox):
         site.until_says(site.tab("sales", "load", 0), "1st in line")
         site.until_says(site.tab("sales", "refused"), "QuotaTooSmall")
         yield site
-    space.api.delete(space.path("pods"), gracePeriodSeconds=0)
+    for each in (space, *site.other_spaces):
+        each.api.delete(each.path("pods"), gracePeriodSeconds=0)
 
 
-@pytest.fixture
-def browser():
-    """A page in Chromium. It fails the test if the Spark pages ask another host, or log an error."""
+@pytest.fixture(scope="package")
+def chromium():
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("The Spark pages were not tested in a browser, since chromium is not on the PATH.")
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=120_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def browser(chromium):
+    """A page in Chromium. It fails the test if the Spark pages ask another host, or have an error."""
     problems = []
 
     def check(request):
@@ -134,14 +171,21 @@ def browser():
             problems.append(request.url)
 
     def check_message(said):
-        if said.type == "error" and "/sparkgang/" in said.location["url"]:
+        # Some tests make a refresh fail.
+        is_of_network = said.text.startswith("Failed to load resource")
+        if said.type == "error" and "/sparkgang/" in said.location["url"] and not is_of_network:
             problems.append(said.text)
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program).new_page(color_scheme="light")
-        page.set_default_timeout(120_000)
-        page.on("request", check)
-        page.on("dialog", problems.append)
-        page.on("console", check_message)
-        yield page
+    def check_exception(error):
+        if "/sparkgang/" in (error.stack or ""):
+            problems.append(error.stack)
+
+    page = chromium.new_page(color_scheme="light", timezone_id="UTC")
+    page.set_default_timeout(120_000)
+    page.on("request", check)
+    page.on("dialog", problems.append)
+    page.on("console", check_message)
+    page.on("pageerror", check_exception)
+    yield page
+    page.close()
     assert not problems

@@ -9,17 +9,10 @@ from airflow_provider_sparkgang.sandbox.local_airflow import USER
 from tests.support.dag_runs import needs_loops
 from tests.support.failures import assert_says
 from tests.support.fault_proxy import Answer, Hold
-from tests.support.pages import Page
 
 pytestmark = [pytest.mark.real_airflow, pytest.mark.xdist_group("pages"), pytest.mark.timeout(1200)]
 
 QUEUES = "/sparkgang/queues"
-
-
-def read(site, user, path):
-    reply = site.request(user, path)
-    assert reply.status == 200, reply.data
-    return Page(reply.data.decode())
 
 
 def test_each_route_needs_a_user_who_may_read_the_task_instances_and_the_xcoms(site):
@@ -48,11 +41,11 @@ def test_there_is_no_other_route_and_none_that_writes(site):
 
 
 def test_another_dag_is_only_a_total(site):
-    admin, analyst = (read(site, user, QUEUES) for user in (USER, "analyst"))
+    admin, analyst = (site.read(user, QUEUES) for user in (USER, "analyst"))
 
     assert_says(admin.text, f"Volcano queue {site.space.namespace}", "2 cores of 3 cores", "1 payroll.wages")
     assert_says(analyst.text, "2 cores of 3 cores", "1 job of others 2 cores", "1 sales.load[0] 2 cores")
-    for page in (analyst, read(site, "analyst", site.tab("sales", "load", 0))):
+    for page in (analyst, site.read("analyst", site.tab("sales", "load", 0))):
         assert "payroll" not in page.html
         assert "wages" not in page.html
 
@@ -60,10 +53,10 @@ def test_another_dag_is_only_a_total(site):
 def test_viewers_share_one_read_and_a_cluster_that_hangs_holds_up_nobody(site):
     hold = site.proxy.inject(Hold(), times=math.inf, verb="list", resource="pods")
     try:
-        site.airflow.wait(lambda: read(site, USER, QUEUES) and hold.reached.is_set(), "a read to hang")
+        site.airflow.wait(lambda: site.read(USER, QUEUES) and hold.reached.is_set(), "a read to hang")
         # More than Airflow has threads for its requests.
         with ThreadPoolExecutor(50) as pool:
-            viewers = [pool.submit(read, site, USER, QUEUES) for _ in range(50)]
+            viewers = [pool.submit(site.read, USER, QUEUES) for _ in range(50)]
             dags = site.request(USER, "/api/v2/dags")
             pages = [each.result() for each in viewers]
         held = site.proxy.seen(fault=hold)
@@ -71,7 +64,7 @@ def test_viewers_share_one_read_and_a_cluster_that_hangs_holds_up_nobody(site):
         site.proxy.heal()
         hold.release.set()
 
-    assert dags.json()["total_entries"] == 2
+    assert dags.status == 200
     assert all("sales.load[0]" in page.text for page in pages)
     # The one read sends its request again after each 5 s of silence.
     assert len(held) <= 1 + (held[-1].at - held[0].at) / 4
@@ -83,7 +76,7 @@ def test_without_access_the_pages_say_what_airflow_knows_and_what_to_grant(site)
     try:
         for path in (QUEUES, site.tab("sales", "load", 0)):
             site.until_says(path, "grant list on pods")
-        queues, finished = read(site, USER, QUEUES), read(site, USER, site.tab("sales", "refused"))
+        queues, finished = site.read(USER, QUEUES), site.read(USER, site.tab("sales", "refused"))
     finally:
         site.proxy.heal()
 
@@ -97,7 +90,7 @@ def log_in(browser, site):
     browser.fill("#username", "analyst")
     browser.fill("#password", site.airflow.password)
     browser.keyboard.press("Enter")
-    browser.get_by_role("link", name="Spark queues").wait_for()
+    browser.get_by_role("link", name="Spark", exact=True).wait_for()
 
 
 def open_the_spark_tab(browser):
@@ -115,7 +108,7 @@ def test_the_tab_follows_the_iteration_that_is_open_in_airflow(browser, site):
     from playwright.sync_api import expect
 
     site.until_says(site.tab("sales", "rounds.report"), "driver-2")
-    links = read(site, USER, site.tab("sales", "rounds.report")).links
+    links = site.read(USER, site.tab("sales", "rounds.report")).links
     first, second = dict.fromkeys(link for link in links if "region_id" in link)
     log_in(browser, site)
     facts = browser.frame_locator('iframe[title="Spark"]').locator("header .facts")
@@ -134,7 +127,7 @@ def test_a_user_follows_a_job_from_the_queues_page_to_its_result_in_both_themes(
     from playwright.sync_api import expect
 
     log_in(browser, site)
-    browser.get_by_role("link", name="Spark queues").click()
+    browser.get_by_role("link", name="Spark", exact=True).click()
     browser.frame_locator("iframe").get_by_role("link", name="sales.load[0]").click()
     tab = browser.frame_locator('iframe[title="Spark"]')
     expect(tab.locator("h1")).to_contain_text("It is 1st in line (an estimate)")

@@ -1,5 +1,3 @@
-const REFRESH_SECONDS = 5;
-
 // Airflow marks its theme on its own page. On its own, this one follows the system's.
 if (parent !== window) {
   const airflow = parent.document.documentElement;
@@ -25,39 +23,10 @@ if (parent !== window) {
   // A link in Airflow's frame can only lead to another page inside that frame, so Airflow's page follows it.
   document.addEventListener("click", (event) => {
     const link = event.target.closest("a");
-    if (!link) return;
+    if (!link || event.defaultPrevented) return;
     event.preventDefault();
     const target = link.hasAttribute("rel") || event.ctrlKey || event.metaKey ? "_blank" : "";
     const href = link.getAttribute("href");
     Object.assign(parent.document.createElement("a"), { href, target, rel: "noreferrer" }).click();
   });
 }
-
-const main = () => document.querySelector("main");
-
-async function refresh() {
-  // Airflow 3.1.0 keeps the user's token here. Later versions have a cookie.
-  const token = localStorage.getItem("token");
-  let reply = await fetch(location.href);
-  if (reply.status === 401 && token) {
-    reply = await fetch(location.href, { headers: { Authorization: `Bearer ${token}` } });
-  }
-  const next = new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("main");
-  for (const details of next.querySelectorAll("details")) {
-    details.open = document.getElementById(details.id)?.open ?? details.open;
-  }
-  main().replaceWith(next);
-}
-
-async function keepFresh() {
-  const stopped = document.getElementById("stopped");
-  if (main().hasAttribute("data-needs-login")) await refresh();
-  while (main().hasAttribute("data-refreshes")) {
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_SECONDS * 1000));
-    // Someone may be selecting text to copy it, or moving through the links.
-    if (document.hidden || !getSelection().isCollapsed || main().querySelector(":focus-visible")) continue;
-    stopped.hidden = await refresh().then(() => true, () => false);
-  }
-}
-
-keepFresh();

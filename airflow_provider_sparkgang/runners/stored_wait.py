@@ -1,0 +1,17 @@
+"""The XCom by which the Spark pages find a job that no trigger watches, as after a mark or in a worker."""
+
+from contextlib import suppress
+from typing import Any
+
+from airflow_provider_sparkgang.airflow_settings.connection import Target
+from airflow_provider_sparkgang.job import codec
+from airflow_provider_sparkgang.job.state import WaitState, to_json
+
+WAIT_XCOM = "sparkgang_wait"
+
+
+def push(ti: Any, target: Target, state: WaitState) -> None:
+    """Stores what a trigger's arguments would be, which hold no secret."""
+    value = {"try_number": ti.try_number, "cluster": codec.encode(target), "ticket": to_json(state)}
+    with suppress(Exception):  # a page changes no outcome
+        ti.xcom_push(key=WAIT_XCOM, value=value)
