@@ -9,15 +9,10 @@ from typing import Any
 from urllib.parse import quote
 
 from airflow.models.taskinstance import TaskInstance
-from airflow.models.xcom import XComModel
 from sqlalchemy import select
 
 _HAS_REGIONS = hasattr(TaskInstance, "region_id")
 _IDS = ("dag_id", "run_id", "task_id", "map_index")
-
-#: The columns of an XCom, and those of the task instance that owns it, whose values are equal.
-XCOM_OWNER = [getattr(XComModel, name) for name in (("task_instance_id",) if _HAS_REGIONS else _IDS)]
-OWNER = [getattr(TaskInstance, name) for name in (("id",) if _HAS_REGIONS else _IDS)]
 
 
 @dataclass(frozen=True, order=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from airflow.models.dag import DagModel
 from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.trigger import Trigger
@@ -16,6 +17,7 @@ from sqlalchemy.orm import lazyload
 
 from airflow_provider_sparkgang import links
 from airflow_provider_sparkgang.airflow_settings.connection import Target
+from airflow_provider_sparkgang.airflow_settings.xcom_owner import IS_OWNER, OWNER, XCOM_OWNER
 from airflow_provider_sparkgang.job import codec, report
 from airflow_provider_sparkgang.job.report import Application, Outline, Report
 from airflow_provider_sparkgang.job.state import (
@@ -24,7 +26,8 @@ from airflow_provider_sparkgang.job.state import (
     read_state,
 )
 from airflow_provider_sparkgang.runners.outcome import REPORT_XCOM
-from airflow_provider_sparkgang.ui.task_keys import OWNER, XCOM_OWNER, TaskKey, key_of, select_tasks
+from airflow_provider_sparkgang.runners.stored_wait import WAIT_XCOM
+from airflow_provider_sparkgang.ui.task_keys import TaskKey, key_of, select_tasks
 
 RUNS = 30
 
@@ -71,6 +74,8 @@ class StoredTask:
     deferral: Deferral | None
     application: Application | None
     is_sensor: bool = False
+    #: What the try waits for, or last did: the deferral, or else what its worker has stored.
+    wait: Deferral | None = None
 
     @property
     def is_live(self) -> bool:
@@ -153,10 +158,9 @@ def _in_every_run(key: TaskKey) -> list[Any]:
 
 
 def _with_xcoms(key: TaskKey, xcom_keys: Collection[str]) -> Any:
-    is_owner = and_(*(xcom == task for xcom, task in zip(XCOM_OWNER, OWNER, strict=True)))
     # In Airflow 3.4 the XComs are a union of two tables, which only conditions on its own columns narrow.
     own = [XComModel.dag_id == key.dag_id, XComModel.task_id == key.task_id, XComModel.key.in_(xcom_keys)]
-    query = select_tasks(XComModel.key, XComModel.value).join(XComModel, is_owner)
+    query = select_tasks(XComModel.key, XComModel.value).join(XComModel, IS_OWNER)
     return query.where(*own, *_in_every_run(key))
 
 
@@ -169,29 +173,41 @@ def _tasks(session: Any, *conditions: Any) -> list[StoredTask]:
         .options(lazyload("*"))
     )
     rows = session.execute(query).all()
-    applications = _applications(session, rows)
+    xcoms = _xcoms(session, rows, [links.APPLICATION_XCOM, WAIT_XCOM])
     tasks = []
     for row in rows:
         owner = tuple(getattr(row, column.key) for column in OWNER)
-        application = report.read(Application, applications.get(owner))
+        application = report.read(Application, xcoms.get((links.APPLICATION_XCOM, *owner)))
         # The trigger and the XCom tell a subclass of the operator, too.
         is_ours = bool(row.operator in _OPERATORS or row.Trigger or application)
         deferral = _deferral(row.Trigger) if row.Trigger and row.state == "deferred" else None
-        is_sensor = not deferral.state.try_id if deferral else "Sensor" in (row.operator or "")
+        wait = deferral or _stored_wait(xcoms.get((WAIT_XCOM, *owner)), row.dag_id, row.try_number)
+        is_sensor = not wait.state.try_id if wait else "Sensor" in (row.operator or "")
         tasks.append(
-            StoredTask(key_of(row), row.state, row.try_number, is_ours, deferral, application, is_sensor)
+            StoredTask(
+                key_of(row), row.state, row.try_number, is_ours, deferral, application, is_sensor, wait
+            )
         )
     return tasks
 
 
-def _applications(session: Any, tasks: Collection[Any]) -> dict[tuple[Any, ...], Any]:
-    """Returns the XComs by their owners. A join would read those of every run that Airflow 3.4 has kept."""
-    query = select(XComModel.value, *XCOM_OWNER).where(
-        XComModel.key == links.APPLICATION_XCOM,
+def _xcoms(session: Any, tasks: Collection[Any], keys: Collection[str]) -> dict[tuple[Any, ...], Any]:
+    """Returns XComs by key and owner. A join would read those of every run that Airflow 3.4 has kept."""
+    query = select(XComModel.value, XComModel.key, *XCOM_OWNER).where(
+        XComModel.key.in_(keys),
         XComModel.dag_id.in_({task.dag_id for task in tasks}),
         XComModel.run_id.in_({task.run_id for task in tasks}),
     )
-    return {tuple(owner): value for value, *owner in session.execute(query)}
+    return {tuple(key_and_owner): value for value, *key_and_owner in session.execute(query)}
+
+
+def _stored_wait(stored: Any, dag_id: str, try_number: int) -> Deferral | None:
+    """Returns None for an earlier try's XCom, and for any other value that has taken its place."""
+    with suppress(Exception):
+        if stored["try_number"] == try_number:
+            source = Source(codec.decode(Target, stored["cluster"]), DagModel.get_team_name(dag_id))
+            return Deferral(source, read_state(stored["ticket"]))
+    return None
 
 
 def _deferral(trigger: Any) -> Deferral | None:

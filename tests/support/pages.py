@@ -1,6 +1,7 @@
 """What the Spark pages are drawn from, and what a reader sees of them."""
 
 import random
+from dataclasses import replace
 from datetime import UTC, datetime
 from html.parser import HTMLParser
 
@@ -102,7 +103,12 @@ def details(value=None, state="success", *, task=None, is_ours=True, links=None,
 
 
 def deferred(state, key=KEY):
-    return StoredTask(key, "deferred", 1, True, Deferral(SOURCE, state), None, not state.try_id)
+    wait = Deferral(SOURCE, state)
+    return StoredTask(key, "deferred", 1, True, wait, None, not state.try_id, wait)
+
+
+def waiting_in_worker(state, key=KEY):
+    return replace(deferred(state, key), state="running", deferral=None)
 
 
 def wait_state(name="daily", *, submitted=True, namespace="spark", **changes):

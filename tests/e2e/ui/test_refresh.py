@@ -27,7 +27,9 @@ class Server:
 
     def serve(self, content):
         page = rendering.message("CONTENT").replace('<p class="quiet">CONTENT</p>', content)
-        self.answer = lambda route: route.fulfill(body=page, content_type="text/html", headers=rendering.HEADERS)
+        self.answer = lambda route: route.fulfill(
+            body=page, content_type="text/html", headers=rendering.HEADERS
+        )
 
     def refresh(self, content):
         self.serve(f"{content}<hr id='refresh-{len(self.asked)}'>")
@@ -37,8 +39,10 @@ class Server:
 
 
 def jobs(*names, waited="9 s"):
-    rows = "".join(f'<tr id="{name}"><td><a href="/{name}">{name}</a></td><td>{waited}</td></tr>' for name in names)
-    return f'<h1>For {waited} in nightly after {waited}</h1><table>{rows}</table>'
+    rows = "".join(
+        f'<tr id="{name}"><td><a href="/{name}">{name}</a></td><td>{waited}</td></tr>' for name in names
+    )
+    return f"<h1>For {waited} in nightly after {waited}</h1><table>{rows}</table>"
 
 
 def test_updates_go_on_and_the_focus_stays_with_its_job_wherever_its_row_moves(browser):
@@ -64,7 +68,9 @@ def test_a_selected_name_stays_selected_while_the_numbers_around_it_change(brows
 
 
 def test_a_list_stays_as_the_user_left_it_even_if_one_refresh_lacks_it(browser):
-    lists = '<details id="a"><summary>A</summary></details><details id="b" open><summary>B</summary></details>'
+    lists = (
+        '<details id="a"><summary>A</summary></details><details id="b" open><summary>B</summary></details>'
+    )
     server = Server(browser, lists)
     for summary in browser.locator("summary").all():
         summary.click()
