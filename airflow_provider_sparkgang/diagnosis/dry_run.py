@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from airflow_provider_sparkgang.common import labels, pods
 from airflow_provider_sparkgang.common.findings import Finding
 from airflow_provider_sparkgang.common.resources import Manifest, describe, pod_resources
-from airflow_provider_sparkgang.job import codec
+from airflow_provider_sparkgang.job import codec, upgrade
 from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.kube.errors import DENIED, ApiError
 from airflow_provider_sparkgang.schedulers.gang import Placeholders
@@ -38,9 +38,8 @@ async def try_executor(api: Api, driver: Manifest) -> DryRunResult:
     if not executor:
         return DryRunResult()
     result = await try_all(api, {"executor": executor})
-    # A policy may object to a value that was masked, and pass the real pod. A driver without a
-    # digest carries the pod with such values left out.
-    if MASK in pods.annotations(driver)[labels.EXECUTOR] or labels.DIGEST not in pods.annotations(driver):
+    # A policy may object to a value that was masked, and pass the real pod.
+    if MASK in pods.annotations(driver)[labels.EXECUTOR] or upgrade.omits_executor_secrets(driver):
         result.rejections = [each for each in result.rejections if not re.search(DENIED, each.message)]
     return result
 

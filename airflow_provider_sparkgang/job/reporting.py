@@ -32,7 +32,7 @@ def usage(ending: Ending) -> Usage | None:
     if ending.state.is_shared:
         return _of_shared_task(ending.work_usage, moments)
     if measured is None:
-        return Usage(not_measured=["usage, because the triggerer has an older release of the provider"])
+        return Usage(not_measured=["usage, because the triggerer sent no measurements"])
     samples, executors, settings = measured.samples, measured.executors, measured.settings
     lost = core_seconds = memory_seconds = busy_share = None
     if executors:

@@ -13,6 +13,7 @@ from airflow_provider_sparkgang.common import pods
 from airflow_provider_sparkgang.common.findings import Finding, warning
 from airflow_provider_sparkgang.common.resources import Manifest
 from airflow_provider_sparkgang.in_driver import delivery, values
+from airflow_provider_sparkgang.job import upgrade
 from airflow_provider_sparkgang.spark.job import K8S, Job
 from airflow_provider_sparkgang.spark.redaction import Redactor, is_too_short_for_a_secret
 from airflow_provider_sparkgang.spark.settings.templates import split_template
@@ -128,7 +129,7 @@ def parse(message: str, limit: int) -> JobResult:
         return JobResult("invalid", problem=problem)
     if values.tag_of(value)[0] == "config_map":
         return IN_CONFIG_MAP
-    return refusal_in(value) or JobResult.of(text)
+    return _refusal_in(value) or JobResult.of(text)
 
 
 def parse_whole(text: str) -> JobResult:
@@ -136,10 +137,10 @@ def parse_whole(text: str) -> JobResult:
     return parse(text, len(text.encode()) + 1)
 
 
-def refusal_in(value: object) -> JobResult | None:
+def _refusal_in(value: object) -> JobResult | None:
     """Our programs in the driver write why they cannot deliver a value in its place."""
     kind, said = values.tag_of(value)
-    problem = str(said).removeprefix("it ") if kind else ""  # release 0.2 wrote a whole sentence
+    problem = upgrade.refusal(str(said)) if kind else ""
     if kind == "not_stored":
         remedy = (
             "let the driver's service account list pods and create configmaps, as in docs/rbac/driver.yaml."

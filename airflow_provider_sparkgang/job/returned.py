@@ -8,7 +8,6 @@ from typing import Any
 
 from airflow_provider_sparkgang.common.findings import Failure, invalid_job
 from airflow_provider_sparkgang.in_driver import values
-from airflow_provider_sparkgang.job import result_file
 from airflow_provider_sparkgang.job.result_file import JobResult
 
 _REMEDIES = {
@@ -22,8 +21,6 @@ _NOT_NEEDED = "If no task needs the value, set do_xcom_push=False."
 
 def check(found: JobResult, subject: str, *, is_task: bool = True) -> None:
     """Raises unless the job has delivered its value. ``subject`` names the function or the SQL."""
-    if found.status == "ok":  # release 0.2 stored the driver's refusal as if it were a value
-        found = result_file.refusal_in(found.value) or found
     if found.status != "ok":
         why = f"it {found.problem}" if found.problem else "the driver left no result"
         remedy = found.remedy or _REMEDIES.get(found.status, _REMEDIES["unknown"])

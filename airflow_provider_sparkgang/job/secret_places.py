@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from airflow_provider_sparkgang.common import labels, pods
 from airflow_provider_sparkgang.common.resources import Manifest
-from airflow_provider_sparkgang.job import codec
+from airflow_provider_sparkgang.job import codec, upgrade
 from airflow_provider_sparkgang.spark.job import Job
 from airflow_provider_sparkgang.spark.objects import expansion
 from airflow_provider_sparkgang.spark.redaction import MASK, Redactor, describe_setting, hidden_spans
@@ -99,20 +99,7 @@ def _certain(
     """Yields the secrets that the worker has pointed out, each with its setting."""
     places = codec.annotation(driver, labels.CERTAIN_SECRETS, list[tuple[Place, int, int, str]])
     if places is None:
-        yield from _certain_of_release_0_2(driver, conf, texts)
-    for place, start, end, setting in places or ():
+        places = upgrade.certain_secrets(driver, conf, texts)
+    for place, start, end, setting in places:
         with suppress(KeyError):
             yield texts[place][start:end], setting
-
-
-def _certain_of_release_0_2(
-    driver: Manifest, conf: Mapping[str, str], texts: Mapping[Place, str]
-) -> Iterator[tuple[str, str]]:
-    """It listed all masked places alike. Those that no name explains are Airflow's own secrets."""
-    by_name = Redactor.leniently(conf, templates=[driver["spec"]]).values
-    for place, start, end in codec.annotation(driver, labels.MASKED, list[tuple[Place, int, int]]) or ():
-        secret = texts.get(place, "")[start:end]
-        if str(place).startswith(ARGUMENT_SECRET):
-            yield secret, "an argument"
-        elif secret not in by_name:
-            yield secret, describe_setting(place if isinstance(place, str) else "")

@@ -13,7 +13,7 @@ from airflow_provider_sparkgang.common.findings import Failure, Finding, error, 
 from airflow_provider_sparkgang.common.formatting import count
 from airflow_provider_sparkgang.common.resources import Manifest
 from airflow_provider_sparkgang.common.scalars import agreed, boolean, choice, integer, seconds, word
-from airflow_provider_sparkgang.job import default_conf, digests, retries, secret_places, validation
+from airflow_provider_sparkgang.job import default_conf, digests, retries, secret_places, upgrade, validation
 from airflow_provider_sparkgang.job.identity import TaskIdentity
 from airflow_provider_sparkgang.job.state import Goal, Keep
 from airflow_provider_sparkgang.job.submitter import choose_submitter
@@ -124,7 +124,7 @@ class JobSpec:
         if digests.is_comparable(stored := pods.annotations(driver).get(labels.DIGEST, "")):
             return stored == self.digest
         is_own = pods.labels(driver).get(labels.TASK_KEY) == self.context.identity.task_key
-        return is_own and digests.runs_the_same_application(driver, self.job)
+        return is_own and upgrade.runs_the_same_application(driver, self.job)
 
 
 def make_spec(given: Mapping[str, Any], context: SubmitContext) -> JobSpec:

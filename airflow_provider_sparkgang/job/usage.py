@@ -152,7 +152,7 @@ class Executor(Struct, frozen=True, gc=False, array_like=True):
     ended: Whole | None
     millicores: Whole
     lost: Reason | None = None
-    #: The pod's request. 0 in what release 0.2 has measured.
+    #: The pod's request. 0 if it was not measured.
     mebibytes: Whole = 0
 
     def seconds(self, until: float) -> float:
@@ -205,7 +205,7 @@ class Measured(Struct, frozen=True):
     problem: str = ""
     #: Of the first executors that were lost, by their id.
     explanations: dict[str, str] = {}
-    #: The pod's request. 0 in what release 0.2 has measured.
+    #: The pod's request. 0 if it was not measured.
     driver_mebibytes: int = 0
     stages: Stages | None = None
 

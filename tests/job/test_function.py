@@ -163,12 +163,6 @@ def test_only_a_function_that_returns_something_needs_a_result():
     assert "left no result" in failure(returned.check, result_file.JobResult("none"), "job")
 
 
-def test_a_refusal_that_release_0_2_stored_is_still_one():
-    stored = result_file.JobResult("ok", '{"__sparkgang__": {"error": "it is not JSON"}}')
-
-    assert "cannot be delivered: it is not JSON." in failure(returned.check, stored, "job")
-
-
 def test_decimals_dates_and_the_like_go_both_ways(run):
     def job(exact, as_text, data_interval_start=None):
         return exact, as_text, data_interval_start, [type(each).__name__ for each in exact + as_text]

@@ -7,6 +7,7 @@ import pytest
 
 from airflow_provider_sparkgang.common.findings import Failure, error
 from airflow_provider_sparkgang.exceptions import SparkGangError, _from_failure
+from airflow_provider_sparkgang.job.result_file import JobResult, parse_whole
 from airflow_provider_sparkgang.job.state import (
     CannotWatch,
     DagRun,
@@ -146,6 +147,13 @@ def test_a_result_that_release_0_2_masked_is_not_delivered():
     masked = {"status": "ok", "text": '"s3a://***"', "problem": "had a secret"}
 
     assert read_event(event("volcano", "0.2") | {"job_result": masked}).job_result.status == "unknown"
+
+
+def test_a_refusal_that_release_0_2_stored_or_its_driver_wrote_is_still_one():
+    text = '{"__sparkgang__": {"error": "it is not JSON"}}'
+    stored = event("volcano", "0.2") | {"job_result": {"status": "ok", "text": text}}
+
+    assert read_event(stored).job_result == parse_whole(text) == JobResult("invalid", problem="is not JSON")
 
 
 def test_a_record_and_a_failure_of_release_0_2_open():
