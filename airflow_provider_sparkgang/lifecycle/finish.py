@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -44,6 +45,8 @@ from airflow_provider_sparkgang.lifecycle.shared import stopping
 from airflow_provider_sparkgang.lifecycle.task import Interrupted, Task
 from airflow_provider_sparkgang.quota import gate
 from airflow_provider_sparkgang.watch import job_result
+
+_Answer = TypeVar("_Answer")
 
 
 async def finish(api: Api, task: Task, outcome: Outcome) -> WaitState | Outcome:
@@ -293,8 +296,8 @@ async def _release(api: Api, outcome: Outcome, log: ProgressLog, *, may_delete_s
 
 
 async def persist(
-    api: Api, state: WaitState, log: ProgressLog, attempt: Callable[[], Awaitable[bool]]
-) -> bool | None:
+    api: Api, state: WaitState, log: ProgressLog, attempt: Callable[[], Awaitable[_Answer]]
+) -> _Answer | None:
     """A permission can be missing for a moment too. None, with a warning, if it cannot be done."""
     limit, failures = time.monotonic() + api.limits.request, 0
     while True:

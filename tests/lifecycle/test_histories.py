@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.virtual.histories import EVENTS, play
 from tests.support.virtual.releases import second_release
+from tests.support.virtual.steps import assert_no_violations
 
 BATCH = 20
 
@@ -11,10 +12,7 @@ BATCH = 20
 @pytest.mark.parametrize("first", range(0, 200, BATCH))
 @pytest.mark.slow
 def test_no_history_breaks_an_invariant(first):
-    for seed in range(first, first + BATCH):
-        world, violations = play(seed)
-
-        assert not violations, f"seed {seed}: {world.report(violations)}"
+    assert_no_violations(play, range(first, first + BATCH))
 
 
 def test_a_sweep_removes_a_job_that_a_drained_worker_left_for_a_retry_that_never_came():

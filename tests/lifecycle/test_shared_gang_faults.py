@@ -10,7 +10,7 @@ from tests.support.virtual.node import SHARED, Script
 from tests.support.virtual.shared_driver import WORK_PREFIX
 from tests.support.virtual.shared_histories import play
 from tests.support.virtual.simulation import simulate
-from tests.support.virtual.steps import assert_one_run
+from tests.support.virtual.steps import assert_no_violations, assert_one_run
 from tests.support.virtual.store import name_of
 
 BATCH = 20
@@ -29,10 +29,7 @@ def work_left(world):
 @pytest.mark.parametrize("first", range(0, 100, BATCH))
 @pytest.mark.slow
 def test_no_history_breaks_an_invariant(first):
-    for seed in range(first, first + BATCH):
-        world, violations = play(seed)
-
-        assert not violations, f"seed {seed}: {world.report(violations)}"
+    assert_no_violations(play, range(first, first + BATCH))
 
 
 def test_a_retry_adopts_work_although_the_reply_to_that_is_lost():

@@ -39,10 +39,10 @@ async def finish(api: Api, task: Task, outcome: Outcome) -> WaitState | Outcome:
         return state
     await leave_gate(api, state)
     log_ending(outcome, task.log)
-    ended: list[str] = []
-    if isinstance(outcome, Succeeded) or not task.will_retry:
-        await persist(api, state, task.log, lambda: _end_gangs_if_last(api, task, state, ended))
-    return structs.replace(outcome, ended_gangs=tuple(ended))
+    if task.will_retry and not isinstance(outcome, Succeeded):
+        return outcome
+    ended = await persist(api, state, task.log, lambda: _end_gangs_if_last(api, task, state))
+    return structs.replace(outcome, ended_gangs=tuple(ended or ()))
 
 
 async def _after_success(api: Api, task: Task, success: Succeeded) -> Succeeded:
@@ -112,23 +112,21 @@ async def _remove(api: Api, task: Task, state: WaitState, *, may_delete_success:
     return await persist(api, state, task.log, remove)
 
 
-async def _end_if_stuck(api: Api, task: Task, state: WaitState) -> bool:
+async def _end_if_stuck(api: Api, task: Task, state: WaitState) -> None:
     app = state.app
     assert app
     await stopping.leave_gate_if_gone(api, state)
     if await stopping.end_if_stuck(api, app, keep=state.keep_driver != "never"):
         await submit.hand_over(api, app, "reported")
         task.log.say(f"Kept the shared driver: kubectl -n {state.namespace} logs {app.driver}")
-    return True
 
 
-async def _end_gangs_if_last(api: Api, task: Task, state: WaitState, ended: list[str]) -> bool:
-    """Adds the names of their drivers to ``ended``."""
+async def _end_gangs_if_last(api: Api, task: Task, state: WaitState) -> list[str]:
+    """Returns the names of the drivers that it has ended."""
     assert isinstance(state.owner, DagRun)
-    if await task.is_last_to_share():
-        for driver in await stopping.end_idle_gangs(api, state.namespace, state.owner.run_key):
-            ended.append(driver)
-            task.log.say(
-                f"Ended the shared gang of driver {driver}, since no other task of the run needs it."
-            )
-    return True
+    if not await task.is_last_to_share():
+        return []
+    ended = await stopping.end_idle_gangs(api, state.namespace, state.owner.run_key)
+    for driver in ended:
+        task.log.say(f"Ended the shared gang of driver {driver}, since no other task of the run needs it.")
+    return ended

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from itertools import count
@@ -36,19 +36,42 @@ class CannotShare(Exception):
     """The task must run as an ordinary job. The text says why."""
 
 
+class _Gangs:
+    """Reads the shared gangs of one run. A driver's conf never changes, so each is read once."""
+
+    def __init__(self, api: Api, sharing: Sharing) -> None:
+        self._api, self._sharing = api, sharing
+        self._confs: dict[str, Mapping[str, str]] = {}
+        #: As of the last ``refresh``, the oldest first.
+        self.drivers: list[Manifest] = []
+
+    async def refresh(self) -> None:
+        selector = f"{labels.SHARED_BY}={self._sharing.identity.run_key}"
+        found = await cleanup.drivers(self._api, self._sharing.gang.job.namespace, selector)
+        self.drivers = sorted(found, key=pods.created_at)
+
+    async def conf(self, driver: Manifest) -> Mapping[str, str]:
+        """It is empty until the driver has all its other objects."""
+        uid = pods.uid(driver)
+        if not self._confs.get(uid):
+            self._confs[uid] = await read_conf(self._api, driver)
+        return self._confs[uid]
+
+
 async def find_or_start(
     api: Api, task: Task, sharing: Sharing, state: WaitState, *, is_first: bool, was_withdrawn: bool
 ) -> WaitState:
     """Returns the wait for the gang's job, for its turn at the quota gate, or for a time."""
-    began = time.monotonic()
+    began, gangs = time.monotonic(), _Gangs(api, sharing)
     while True:
-        if joined := await _join(api, task, sharing, state, await _drivers(api, sharing)):
+        await gangs.refresh()
+        if joined := await _join(api, task, sharing, state, gangs):
             return joined
         try:
             async with _lock(api, sharing) as is_held:
                 if is_held:
                     return await _start(
-                        api, task, sharing, state, is_first=is_first, was_withdrawn=was_withdrawn
+                        api, task, sharing, state, gangs, is_first=is_first, was_withdrawn=was_withdrawn
                     )
         except ApiError as refusal:
             if not refusal.is_busy_quota:
@@ -60,23 +83,15 @@ async def find_or_start(
         await asyncio.sleep(0.1 + waited / 5)
 
 
-async def _drivers(api: Api, sharing: Sharing) -> list[Manifest]:
-    """Returns those of the run, the oldest first."""
-    selector = f"{labels.SHARED_BY}={sharing.identity.run_key}"
-    return sorted(await cleanup.drivers(api, sharing.gang.job.namespace, selector), key=pods.created_at)
-
-
 def takes_work(driver: Manifest) -> bool:
     has_failed = labels.FAILURE in pods.annotations(driver)
     return pods.is_live(driver) and not (has_failed or pods.has_ended(driver))
 
 
-async def _join(
-    api: Api, task: Task, sharing: Sharing, state: WaitState, drivers: list[Manifest]
-) -> WaitState | None:
-    for driver in filter(takes_work, drivers):
+async def _join(api: Api, task: Task, sharing: Sharing, state: WaitState, gangs: _Gangs) -> WaitState | None:
+    for driver in filter(takes_work, gangs.drivers):
         app = app_of(driver)
-        if app and await _has_the_same_settings(api, sharing, driver):
+        if app and await _has_the_same_settings(api, sharing, gangs, driver):
             task.log.say(
                 f"Joining the shared gang {app.application_id}: driver {app.namespace}/{app.driver}."
             )
@@ -94,12 +109,11 @@ async def with_its_grant(api: Api, spec: JobSpec, state: WaitState) -> WaitState
     return replace(state, gated=await gate.has_entry(api, state.namespace, state.try_id))
 
 
-async def _has_the_same_settings(api: Api, sharing: Sharing, driver: Manifest) -> bool:
-    """A driver has its conf only once it has all its other objects."""
+async def _has_the_same_settings(api: Api, sharing: Sharing, gangs: _Gangs, driver: Manifest) -> bool:
     job = sharing.gang.job
     if pods.annotations(driver).get(labels.DIGEST) != sharing.gang.digest:
         return False
-    if (await read_conf(api, driver)).get(SETTINGS_DIGEST) != job.conf[SETTINGS_DIGEST]:
+    if (await gangs.conf(driver)).get(SETTINGS_DIGEST) != job.conf[SETTINGS_DIGEST]:
         return False
     name = secret_env.secret_of(driver)
     if name is None:
@@ -117,15 +131,22 @@ async def _has_the_same_settings(api: Api, sharing: Sharing, driver: Manifest) -
 
 
 async def _start(
-    api: Api, task: Task, sharing: Sharing, state: WaitState, *, is_first: bool, was_withdrawn: bool
+    api: Api,
+    task: Task,
+    sharing: Sharing,
+    state: WaitState,
+    gangs: _Gangs,
+    *,
+    is_first: bool,
+    was_withdrawn: bool,
 ) -> WaitState:
     """Runs under the lock, so no other task is half-way through submitting a gang of this size."""
-    drivers = await _drivers(api, sharing)
-    if joined := await _join(api, task, sharing, state, drivers):
+    await gangs.refresh()  # the lock's last holder may have just submitted one
+    if joined := await _join(api, task, sharing, state, gangs):
         return joined
-    others = [each for each in drivers if await _stays(api, sharing, each)]
+    others = [each for each in gangs.drivers if await _stays(api, sharing, each)]
     if others and is_first:
-        task.log.say(await _why_another_gang(api, sharing, others[-1]))
+        task.log.say(await _why_another_gang(sharing, gangs, others[-1]))
     taken = {pods.labels(each).get(labels.TASK_KEY) for each in others}
     sharing = next(each for each in map(sharing.numbered, count()) if each.identity.task_key not in taken)
     state = task.state = await finish.with_owner(api, state, sharing.owner)
@@ -170,10 +191,10 @@ async def _stays(api: Api, sharing: Sharing, driver: Manifest) -> bool:
     return False
 
 
-async def _why_another_gang(api: Api, sharing: Sharing, other: Manifest) -> str:
+async def _why_another_gang(sharing: Sharing, gangs: _Gangs, other: Manifest) -> str:
     if not takes_work(other):
         return f"The shared gang of driver {pods.name(other)} has failed, so this task starts another."
-    theirs = await read_conf(api, other)
+    theirs = await gangs.conf(other)
     if SETTINGS_DIGEST in theirs:
         what = some(sharing.differences(theirs) or ["the values of secret_env"])
     else:  # it is being submitted, so it has another lock than ours

@@ -17,3 +17,9 @@ def assert_one_run(world, task, codes=("success",)):
     world.finish()
     assert task.codes == list(codes), world.timeline()
     assert [run.outcome for run in world.runs(task)] == ["succeeded"], world.timeline()
+
+
+def assert_no_violations(play, seeds):
+    for seed in seeds:
+        world, violations = play(seed)
+        assert not violations, f"seed {seed}: {world.report(violations)}"
