@@ -17,7 +17,6 @@ from airflow_provider_sparkgang.spark.job import Job
 from airflow_provider_sparkgang.spark.objects import expansion, shipping
 from airflow_provider_sparkgang.spark.objects.credentials import KEYTAB
 from airflow_provider_sparkgang.spark.objects.names import task_stem
-from airflow_provider_sparkgang.spark.redaction import is_too_short_for_a_secret
 from airflow_provider_sparkgang.spark.settings import sql_conf
 from airflow_provider_sparkgang.spark.settings.sizing import memory_terms, size_job
 
@@ -158,9 +157,7 @@ def _gang_job(spec: JobSpec, request: Request) -> Job:
     job, dag_id = spec.job, spec.context.identity.dag_id
     of_the_task = [key for key in job.conf if key in request.conf or key.startswith(_OF_ONE_TASK)]
     job = job.with_conf({key: job.conf.get(key, value) for key, value in _DEFAULTS.items()}, of_the_task)
-    # All tasks print to one log. So a secret argument is a gang setting, which each of them masks.
-    secrets = _secrets_in(spec, [*spec.job.arguments, *request.arguments])
-    job = job.with_conf({f"{ARGUMENT_SECRET}argument{number}": each for number, each in enumerate(secrets)})
+    job = job.with_conf(_argument_secrets(spec, request))
     job = job.with_conf({"spark.app.name": f"{dag_id} (shared gang)"})
     if not any(key.startswith(_OVERHEAD) for key in job.conf):
         overhead = max(memory_terms(job, "driver")["overhead"], _LEAST_OVERHEAD_MIB)
@@ -176,9 +173,18 @@ def _gang_job(spec: JobSpec, request: Request) -> Job:
     )
 
 
+def _argument_secrets(spec: JobSpec, request: Request) -> dict[str, str]:
+    """All tasks print to one log. So a secret argument is a gang setting, which each of them masks."""
+    conf = {}
+    for number, secret in enumerate(_secrets_in(spec, [*spec.job.arguments, *request.arguments])):
+        # The key's last word tells whoever reads the gang's conf whether a result may hold the value.
+        kind = "secret" if secret in spec.redactor.certain else "guessed"
+        conf[f"{ARGUMENT_SECRET}argument{number}.{kind}"] = secret
+    return conf
+
+
 def _secrets_in(spec: JobSpec, texts: list[str]) -> list[str]:
-    secrets = (each for each in spec.redactor.values if not is_too_short_for_a_secret(each))
-    return sorted(secret for secret in secrets if any(secret in text for text in texts))
+    return sorted(secret for secret in spec.redactor.values if any(secret in text for text in texts))
 
 
 def _parts(spec: JobSpec, job: Job, shape: str) -> list[object]:

@@ -295,3 +295,29 @@ def test_skip_on_exit_code_goes_by_the_tasks_own_process(exit_code):
         world.until(lambda: task.is_over)
 
     assert task.codes == ["AirflowSkipException"]
+
+
+@pytest.mark.parametrize("work", [5, 60])
+@pytest.mark.parametrize(
+    "arguments",
+    [{"application_args": ["--password", "hunter2"]}, {"conf": {"spark.sql.catalog.db.password": "hunter2"}}],
+    ids=["argument", "session setting"],
+)
+def test_a_short_secret_is_masked_as_in_a_job_of_its_own(work, arguments):
+    with simulate() as world:
+        task = share(world, Script(work=work, line="logging in with hunter2"), **arguments)
+        world.until(lambda: task.is_over)
+
+    assert "logging in with ***" in task.tries[0].said()
+    assert "hunter2" not in task.tries[0].said()
+
+
+@pytest.mark.parametrize(("option", "status"), [("--password", "has_secret"), ("--tokenizer", "ok")])
+def test_a_result_is_checked_against_the_secret_argument_that_its_work_ran_with(option, status):
+    with simulate() as world:
+        task = share(world, Script(work=60, result=json.dumps(SECRET)), application_args=[option, SECRET])
+        world.until(lambda: task.state == "deferred")
+        task.arguments["application_args"] = [option, OTHER_SECRET]
+        world.finish()
+
+    assert task.tries[0].returned["result_status"] == status
