@@ -25,6 +25,7 @@ KINDS = {
     "events": ("Event", "v1"),
     "nodes": ("Node", "v1"),
     "resourcequotas": ("ResourceQuota", "v1"),
+    "leases": ("Lease", "coordination.k8s.io/v1"),
     "networkpolicies": ("NetworkPolicy", "networking.k8s.io/v1"),
     "priorityclasses": ("PriorityClass", "scheduling.k8s.io/v1"),
     "podgroups": ("PodGroup", "scheduling.volcano.sh/v1beta1"),
