@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from airflow_provider_sparkgang.in_driver import file_systems
+
 #: Without these a script would read other data, or miss a file. Others only tune Spark.
 _ESSENTIAL = ("spark.hadoop.", "spark.hive.", "hive.metastore.")
 _DEPENDENCIES = ("spark.jars", "spark.files", "spark.archives", "spark.submit.pyFiles")
@@ -15,14 +17,6 @@ _HARMLESS = (
     "spark.serializer.objectStreamReset",
     "spark.rdd.compress",
 )
-#: The file systems that take their credentials from ``fs.*`` settings.
-_OBJECT_STORES = ("s3a", "s3", "abfs", "abfss", "wasb", "wasbs", "adl", "gs", "oss")
-
-
-def uncached_file_systems(key: str) -> dict[str, str]:
-    """Returns what a session needs beside this key. Hadoop's cache would lend its credentials to any task."""
-    schemes = _OBJECT_STORES if key.startswith("fs.") else ()
-    return {f"fs.{scheme}.impl.disable.cache": "true" for scheme in schemes}
 
 
 class SharedGangError(RuntimeError):
@@ -59,7 +53,7 @@ class Settings:
                 if value != self._running(key):
                     raise refusal(key)
             elif key.startswith(("spark.sql.", *_HARMLESS)) or not self._is_of_spark(key):
-                taken.update({key: value, **uncached_file_systems(key)})
+                taken.update({key: value, **file_systems.uncached([key])})
             elif value != self._running(key) and key not in self._warned:
                 self._warned.add(key)
                 message = f"sparkgang: the script's {key} has no effect, since its shared gang already runs."

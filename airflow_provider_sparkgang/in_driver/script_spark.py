@@ -15,16 +15,12 @@ from urllib.parse import unquote, urlsplit
 from py4j.java_gateway import JavaObject  # type: ignore[import-untyped]
 from pyspark import SparkConf, SparkContext, SparkFiles
 from pyspark.errors.exceptions.captured import install_exception_handler
-from pyspark.sql import SparkSession, SQLContext
+from pyspark.sql import Catalog, DataFrameReader, DataFrameWriter, DataFrameWriterV2, SparkSession, SQLContext
 from pyspark.sql.conf import RuntimeConfig
+from pyspark.sql.streaming.readwriter import DataStreamReader, DataStreamWriter
 
-from airflow_provider_sparkgang.in_driver import ownership
-from airflow_provider_sparkgang.in_driver.script_settings import (
-    Settings,
-    SharedGangError,
-    refusal,
-    uncached_file_systems,
-)
+from airflow_provider_sparkgang.in_driver import file_systems, ownership
+from airflow_provider_sparkgang.in_driver.script_settings import Settings, SharedGangError, refusal
 
 
 class Guest:
@@ -65,7 +61,7 @@ class Guest:
         _replace(SparkSession, "__init__", self._start_session)
         _replace(SparkSession, "newSession", self._new_session)
         _replace(SparkSession, "stop", self._stop_session)
-        _replace(RuntimeConfig, "set", self._set_in_session)
+        _keep_credentials_apart()
 
     def download(self, uri: str, folder: Path) -> str:
         """Fetches a file as ``spark-submit`` would, and returns its local URI."""
@@ -195,8 +191,8 @@ class Guest:
     # The SparkSession
 
     def _get_or_create(self, get_or_create: Any, builder: Any) -> Any:
-        for key in self._settings.for_the_session(builder._options):
-            builder._options.update(uncached_file_systems(key))
+        taken = self._settings.for_the_session(builder._options)
+        builder._options.update(file_systems.uncached(taken))
         return get_or_create(builder)
 
     def _create(self, create: Any, builder: Any) -> Any:
@@ -217,10 +213,6 @@ class Guest:
             self._jvm.org.apache.spark.sql.SparkSession.setActiveSession(java_session)
         start(session, sparkContext, java_session, taken)
 
-    def _set_in_session(self, set_one: Any, conf: Any, key: str, value: Any) -> None:
-        for name, given in {key: value, **uncached_file_systems(key)}.items():
-            set_one(conf, name, given)
-
     def _new_session(self, _: Any, session: Any) -> Any:
         return type(session)(session._sc, self._another_session())
 
@@ -229,6 +221,16 @@ class Guest:
         session._sc.stop()
         SparkSession._instantiatedSession = SparkSession._activeSession = None
         SQLContext._instantiatedContext = None
+
+
+def _keep_credentials_apart() -> None:
+    _replace(RuntimeConfig, "set", file_systems.set_one)
+    _replace(SparkSession, "sql", file_systems.sql)
+    _replace(Catalog, "createTable", file_systems.set_many)
+    _replace(SparkContext, "_dictToJavaMap", file_systems.hadoop_conf)
+    for each in (DataFrameReader, DataFrameWriter, DataFrameWriterV2, DataStreamReader, DataStreamWriter):
+        _replace(each, "option", file_systems.set_one)
+        _replace(each, "options", file_systems.set_many)
 
 
 def _replace(owner: Any, name: str, replacement: Callable[..., Any]) -> None:

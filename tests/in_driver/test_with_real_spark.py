@@ -149,18 +149,46 @@ sys.exit(3)
 
 
 def test_a_file_system_that_a_task_opened_with_its_credentials_reaches_no_other(gang):
-    script = f"""{SESSION}
-if sys.argv[1] == "builder":
-    SparkSession.builder.config("fs.s3a.secret.key", "first").getOrCreate()
-if sys.argv[1] == "conf":
-    spark.conf.set("fs.s3a.secret.key", "second")
-conf = spark._jsparkSession.sessionState().newHadoopConf()
-conf.set("fs.s3a.impl", "org.apache.hadoop.fs.RawLocalFileSystem")
-opened = sc._jvm.org.apache.hadoop.fs.Path("s3a://bucket/").getFileSystem(conf)
-print(opened.getConf().get("fs.s3a.secret.key"))
+    """Each way has a bucket of its own. The stand-in for S3 opens, and then refuses the path."""
+    giver = f"""{SESSION}
+SECRET, OWN = "fs.s3a.secret.key", {{"fs.s3a.secret.key": "hush"}}
+sc._jsc.sc().hadoopConfiguration().set("fs.s3a.impl", "org.apache.hadoop.fs.RawLocalFileSystem")
+TEXT = ["org.apache.hadoop.mapreduce.lib.input.TextInputFormat", *["org.apache.hadoop.io.Text"] * 2]
+view = "CREATE TEMPORARY VIEW v USING text OPTIONS (path '%s', 'fs.s3a.secret.key' 'hush')"
+ways = {{
+    "conf": lambda s, path: (s.conf.set(SECRET, "hush"), s.read.text(path)),
+    "set": lambda s, path: (s.sql("SET fs.s3a.secret.key=hush"), s.read.text(path)),
+    "view": lambda s, path: s.sql(view % path),
+    "table": lambda s, path: s.catalog.createTable("t", path, "text", **OWN),
+    "option": lambda s, path: s.read.option(SECRET, "hush").text(path),
+    "options": lambda s, path: s.read.load(path, "text", **OWN),
+    "writer": lambda s, path: s.range(1).write.options(**OWN).json(path),
+    "stream": lambda s, path: s.readStream.option(SECRET, "hush").text(path),
+    "rdd": lambda s, path: sc.newAPIHadoopFile(path, *TEXT, conf=OWN).count(),
+    "plain": lambda s, path: (s.sql("SELECT fs.id FROM range(1) fs"), s.read.text(path)),
+    "builder": lambda s, path: SparkSession.builder.config(SECRET, "hush").getOrCreate().read.text(path),
+}}
+for name, way in ways.items():
+    try:
+        way(spark.newSession(), f"s3a://{{name}}/data")
+    except Exception as problem:
+        assert "Wrong FS" in str(problem), (name, problem)
+        print(name)
 """
-    seen = [gang.succeeded(gang.send(script, arguments=[how])) for how in ("builder", "conf", "none")]
-    assert seen == [["first"], ["second"], ["None"]]
+    # Its own settings name no class, so it gets only what is in the cache.
+    taker = f"""{SESSION}
+conf = sc._jsc.sc().hadoopConfiguration()
+conf.unset("fs.s3a.impl")
+for name in sys.argv[1:]:
+    try:
+        opened = sc._jvm.org.apache.hadoop.fs.Path(f"s3a://{{name}}/").getFileSystem(conf)
+        print(name, opened.getConf().get("fs.s3a.secret.key"))
+    except Exception:
+        pass
+"""
+    ways = gang.succeeded(gang.send(giver))
+    assert len(ways) == 11
+    assert gang.succeeded(gang.send(taker, arguments=ways)) == ["plain None"]
 
 
 WRITER = f"""{SESSION}
