@@ -86,6 +86,9 @@ SHARED_DRIVER = "sparkgang/shared-driver"
 
 #: On a gang's own objects: the value of their PriorityClass, for those who may not read the classes.
 PRIORITY = "sparkgang/priority"
+#: On an early gang's Lease: the nodes on which it waits for room, and whether later gangs should stay away.
+WAITS_FOR = "sparkgang/waits-for"
+HAS_TURN = "sparkgang/has-turn"
 #: A label on the ledger: when all waiters were last asked for a sign of life, in seconds since the epoch.
 LIVENESS_CHECK = "sparkgang/liveness-check"
 

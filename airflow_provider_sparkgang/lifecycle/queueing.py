@@ -32,7 +32,7 @@ from airflow_provider_sparkgang.lifecycle.task import Task
 from airflow_provider_sparkgang.preflight import PreflightResult
 from airflow_provider_sparkgang.quota import gate, line_text
 from airflow_provider_sparkgang.quota.ledger import Entry
-from airflow_provider_sparkgang.watch import giving_way
+from airflow_provider_sparkgang.watch import line_for_nodes
 
 #: The pause of a gang that keeps giving way doubles so often.
 _DOUBLINGS = 3
@@ -66,10 +66,12 @@ async def advance(
 
 
 async def _gang_ahead(api: Api, plan: Plan) -> str | None:
+    """Returns whose gang must get its nodes before this one is created."""
     if not plan.early_gang:
         return None
-    spec = plan.pod_sets.pods["executor"]["spec"] | {"priority": plan.priority}
-    return await giving_way.gang_to_wait_for(api, plan.executor | {"spec": spec})
+    ahead = await line_for_nodes.ahead_of(api, plan.executor, plan.priority)
+    nodes = line_for_nodes.nodes_of(plan.pod_sets.pods["executor"]["spec"])
+    return ahead.waiting_for(nodes).with_their_turn().first()
 
 
 def _stand_back(api: Api, task: Task, state: WaitState) -> WaitState:

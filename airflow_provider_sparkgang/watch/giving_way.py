@@ -11,59 +11,67 @@ import time
 from collections.abc import Callable
 
 from airflow_provider_sparkgang import schedulers
-from airflow_provider_sparkgang.common import early_pods, labels, pods
+from airflow_provider_sparkgang.common import early_pods, pods
 from airflow_provider_sparkgang.common.findings import Finding, error
 from airflow_provider_sparkgang.common.formatting import duration
-from airflow_provider_sparkgang.common.resources import Manifest
 from airflow_provider_sparkgang.diagnosis import probes
 from airflow_provider_sparkgang.job.state import WaitState
 from airflow_provider_sparkgang.kube import kinds
 from airflow_provider_sparkgang.kube.api import Api
-from airflow_provider_sparkgang.kube.errors import ApiError
-from airflow_provider_sparkgang.schedulers.snapshot import AppRef, Snapshot
-from airflow_provider_sparkgang.watch import early_start
+from airflow_provider_sparkgang.schedulers.snapshot import AppRef, Snapshot, scheduling_message
+from airflow_provider_sparkgang.watch import early_start, line_for_nodes
 from airflow_provider_sparkgang.watch.tracker import DriverTracker
 
-#: So many reads of the shared watch fit into the time after which a gang counts as stalled.
-_READS = 24
-#: In multiples of that time: how long others wait for a gang that is new, or has got an executor placed.
-_AFTER_CREATION, _AFTER_PROGRESS = 2, 5
+#: So many reads of the shared watch, and of the line, fit into the time after which a gang counts as stalled.
+_READS, _READS_OF_THE_LINE = 24, 4
+#: In multiples of that time: a gang's first turn to collect nodes, and each break between two turns.
+_FIRST_TURN = _BREAK = 5
+#: What kube-scheduler says of a node that would take the pod if others left it.
+_NO_ROOM = ("Insufficient ", "Too many pods")
+_UNSEEN = (
+    "gives way in case it blocks a gang that it cannot see. To keep its nodes, let Airflow use leases "
+    "as in docs/rbac/required.yaml and optional.yaml"
+)
 
 
 async def when_stalled(api: Api, state: WaitState, read: Callable[[], Snapshot]) -> Finding | None:
     """Returns why the gang must queue again, or None once it is placed. ``read`` may lag."""
     app, patience = state.app, api.limits.stalled_gang
     assert app
-    # Gangs that cannot see each other all take themselves for the oldest. Chance makes one go first, and one
-    # that has had to go often stays longer, so that a large gang gets its turn.
-    stays_as_oldest = patience * (2 + state.attempt) * random.uniform(1, 2)
+    # A gang may not know whether it blocks another. Of two such, chance makes one go first, and one that has
+    # had to go often stays longer.
+    stays_in_doubt = patience * (2 + state.attempt) * random.uniform(1, 2)
     is_placed_whole = schedulers.find(app.scheduler).reserves_room
-    placed, progressed_at, checked_at = _placed(read()), time.monotonic(), -math.inf
-    while True:
+    placed, progressed_at, next_check = _placed(read()), time.monotonic(), -math.inf
+    driver_in_line, finding = None, None
+    while finding is None:
         await asyncio.sleep(patience / _READS)
         snapshot, now = read(), time.monotonic()
         if not _is_queued(app, snapshot):
-            return None
+            break
         if _placed(snapshot) != placed:
             placed, progressed_at = _placed(snapshot), now
-        stalled_for, is_complete = now - progressed_at, _has_all_executors(app, snapshot)
-        if stalled_for < patience or now < checked_at + patience / 4:
+        if time.time() - state.began < patience or now < next_check:
             continue
-        # A gang without a node would take a part of the room that others give up. But it may just be in a
-        # long line, and each return costs a worker, so it goes ever more rarely.
-        if is_complete and (
-            is_placed_whole or (not placed and stalled_for < patience * 2 ** min(state.attempt, 10))
-        ):
-            continue
-        checked_at, why = now, "one of its executors was lost"
-        if is_complete:
-            why = await _for_whom(api, snapshot, is_overdue=stalled_for >= stays_as_oldest)
-        if why and await _give_up_nodes(api, app, placed):
+        stalled_for, why = now - progressed_at, ""
+        if not _has_all_executors(app, snapshot):
+            why = "one of its executors was lost"
+        elif not is_placed_whole:
+            driver_in_line = snapshot.driver
+            why = await _stand_in_line(api, snapshot, stalled_for, stays_in_doubt)
+        next_check = now + patience / _READS_OF_THE_LINE
+        if stalled_for < patience:
+            next_check = min(next_check, progressed_at + patience)
+        elif why and await _give_up_nodes(api, app, placed):
             message = (
                 f"the gang got no further for {duration(stalled_for)}, and {why}. Spark had not started.\n"
                 f"Last seen: {early_start.progress(app, snapshot)}"
             )
-            return error("GangTimeout", message, "add nodes, or make the gang smaller.")
+            finding = error("GangTimeout", message, "add nodes, or make the gang smaller.")
+    if driver_in_line:
+        async with probes.optional(api):
+            await line_for_nodes.leave(api, driver_in_line)
+    return finding
 
 
 def _is_queued(app: AppRef, snapshot: Snapshot) -> bool:
@@ -79,66 +87,55 @@ def _has_all_executors(app: AppRef, snapshot: Snapshot) -> bool:
     return sum(map(pods.is_live, snapshot.executors)) >= app.executors
 
 
-async def gang_to_wait_for(api: Api, executor: Manifest) -> str | None:
-    """Returns whose gang must get its nodes before the gang of this executor is created.
+async def _stand_in_line(api: Api, snapshot: Snapshot, stalled_for: float, stays_in_doubt: float) -> str:
+    """Renews the gang's place. Returns why it should give way, or an empty string if it should stay."""
+    driver, patience = snapshot.driver, api.limits.stalled_gang
+    assert driver
+    # A snapshot keeps no node selectors.
+    executor = await api.get(
+        kinds.POD, driver["metadata"]["namespace"], min(map(pods.name, snapshot.executors))
+    )
+    if not executor:
+        return ""
+    nodes, priority = line_for_nodes.nodes_of(executor["spec"]), driver["spec"].get("priority") or 0
+    waits_for = nodes if _lacks_room(snapshot) else ""
+    has_turn = _has_its_turn(stalled_for, patience)
+    is_seen = await line_for_nodes.keep_place(api, driver, priority, waits_for=waits_for, has_turn=has_turn)
+    if stalled_for < patience:
+        return ""
 
-    kube-scheduler tries new pods before those that have often failed. So gangs that kept coming would take
-    all the room that a large one waits for. One that gets nowhere holds the others up only briefly.
-    """
-    patience = api.limits.stalled_gang
-    ahead, _ = await _pods_ahead(api, executor)
-    lacking = {labels.attempt_id(pod) for pod in ahead if not pods.is_bound(pod)}
-    for pod in ahead:
-        is_rival = pod["spec"].get("nodeSelector") == executor["spec"].get("nodeSelector")
-        has_waited = time.time() - _waiting_since(pod) > patience
-        if not (
-            is_rival and has_waited and pods.role(pod) == "executor" and labels.attempt_id(pod) in lacking
-        ):
-            continue
-        protected_until = pods.created_at(pod) + _AFTER_CREATION * patience
-        if pods.is_bound(pod):
-            placed_at = pods.epoch(pods.condition(pod, "PodScheduled").get("lastTransitionTime")) or 0
-            protected_until = placed_at + _AFTER_PROGRESS * patience
-        if api.now() < protected_until:
-            return labels.whose(pod, "another job")
-    return None
-
-
-async def _for_whom(api: Api, snapshot: Snapshot, *, is_overdue: bool) -> str:
-    """Returns why the gang should give way, or an empty string if it should stay."""
-    assert snapshot.driver
-    ahead, sees_all = await _pods_ahead(api, snapshot.driver)
-    for pod in ahead:
-        if not pods.is_bound(pod):
-            return f"gives way to {labels.whose(pod, 'another job')}, which is ahead of it"
-    if is_overdue and not _placed(snapshot):
-        return "is created anew, since the scheduler tries new pods first"
-    if is_overdue and not sees_all:
-        return "gives way in case it blocks a gang in another namespace"
+    ahead = await line_for_nodes.ahead_of(api, driver, priority)
+    is_overdue = stalled_for >= stays_in_doubt
+    if not _placed(snapshot):  # it blocks nobody, but would take the room that another collects
+        other = ahead.waiting_for(nodes).with_their_turn().first()
+    elif is_overdue:  # gangs that ask for different nodes may still get the same ones
+        other = ahead.first()
+    else:
+        other = ahead.waiting_for(nodes).first()
+    if other:
+        return f"gives way to {other}, which is ahead of it"
+    if is_overdue and not (is_seen and ahead.has_all_namespaces):
+        return _UNSEEN
     return ""
 
 
-async def _pods_ahead(api: Api, member: Manifest) -> tuple[list[Manifest], bool]:
-    """Returns the waiting pods of the gangs ahead, in their order, and whether all namespaces were read."""
-    selectors = {"labelSelector": f"{labels.WAITING_SINCE},{labels.ATTEMPT_ID}"}
-    selectors["fieldSelector"] = "status.phase=Pending"
-    try:
-        waiting, sees_all = await api.list(kinds.POD, None, **selectors), True
-    except ApiError:
-        waiting, sees_all = await api.list(kinds.POD, member["metadata"]["namespace"], **selectors), False
-    own = pods.labels(member).get(labels.ATTEMPT_ID)
-    others = [pod for pod in waiting if pods.is_live(pod) and labels.attempt_id(pod) != own]
-    return sorted((pod for pod in others if _rank(pod) < _rank(member)), key=_rank), sees_all
+def _lacks_room(snapshot: Snapshot) -> bool:
+    """Nobody need wait for a gang that a taint or a missing volume keeps off the nodes."""
+    messages = [scheduling_message(pod) for pod in snapshot.job_pods if not pods.is_bound(pod)]
+    return any(words in message for message in messages for words in _NO_ROOM)
 
 
-def _rank(pod: Manifest) -> tuple[int, int, str]:
-    priority = pod["spec"].get("priority") or 0
-    return -priority, _waiting_since(pod), pods.labels(pod).get(labels.ATTEMPT_ID, "")
+def _has_its_turn(stalled_for: float, patience: float) -> bool:
+    """Tells whether later gangs should stay away now.
 
-
-def _waiting_since(pod: Manifest) -> int:
-    since = pods.labels(pod).get(labels.WAITING_SINCE, "")
-    return int(since) if since.isdecimal() else 0
+    The gang may never fit, so they get breaks. Each turn is twice as long as the last, so that one of them
+    outlasts the jobs that have the room.
+    """
+    begins, length = 0.0, _FIRST_TURN * patience
+    while stalled_for >= begins + length:
+        begins += length + _BREAK * patience
+        length *= 2
+    return stalled_for >= begins
 
 
 async def _give_up_nodes(api: Api, app: AppRef, placed: set[str]) -> bool:

@@ -40,6 +40,9 @@ rules:
   - apiGroups: [scheduling.volcano.sh] # is the queue a leaf and large enough, and who holds it?
     resources: [queues, podgroups]
     verbs: [get, list]
+  - apiGroups: [coordination.k8s.io] # with early_executors, does a gang in another namespace wait for nodes?
+    resources: [leases]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -79,6 +82,9 @@ rules:
     verbs: [get]
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
     verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -21,6 +21,9 @@ rules:
   - apiGroups: [networking.k8s.io] # Spark 4.2 and later
     resources: [networkpolicies]
     verbs: [create, get, patch]
+  - apiGroups: [coordination.k8s.io] # early_executors only: a gang's place in the line for nodes
+    resources: [leases]
+    verbs: [create, list, patch, deletecollection]
   - apiGroups: [scheduling.volcano.sh] # Volcano only
     resources: [podgroups]
     verbs: [create, get, list, watch, patch, delete]
@@ -53,6 +56,9 @@ rules:
   - apiGroups: [""]
     resources: [events, resourcequotas]
     verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io] # early_executors only: a gang's place in the line for nodes
+    resources: [leases]
+    verbs: [create, list, patch, deletecollection]
   - apiGroups: [scheduling.volcano.sh] # Volcano only; patch is for early_executors
     resources: [podgroups]
     verbs: [get, list, watch, patch, delete]

@@ -78,14 +78,22 @@ def test_the_workers_get_secrets_and_nobody_else_does(everything):
     assert everything.verbs(PAGES, "secrets") == set()
 
 
-def test_the_triggerer_creates_only_pods_and_changes_only_them_their_groups_and_the_ledger(everything):
+def test_the_triggerer_creates_only_pods_and_leases_and_changes_only_them_groups_and_the_ledger(everything):
     rights = everything.rights(TRIGGERER)
 
-    assert {resource for verb, resource, *_ in rights if verb == "create"} == {"pods"}
+    assert {resource for verb, resource, *_ in rights if verb == "create"} == {"pods", "leases"}
     patched = {(resource, name) for verb, resource, _, name in rights if verb == "patch"}
-    assert patched == {("pods", ""), ("podgroups", ""), ("configmaps", LEDGER)}
+    assert patched == {("pods", ""), ("leases", ""), ("podgroups", ""), ("configmaps", LEDGER)}
     assert everything.verbs(TRIGGERER, "configmaps", name="a-drivers-conf") == {"get"}
     assert not everything.may(TRIGGERER, "list", "nodes", everywhere=True)
+
+
+def test_early_gangs_can_form_one_line_and_nobody_reads_the_pods_of_other_namespaces(everything):
+    for account in (WORKER, TRIGGERER):
+        leases = account, "leases", "coordination.k8s.io"
+        assert everything.verbs(*leases) == {"create", "list", "patch", "deletecollection"}
+        assert everything.verbs(*leases, everywhere=True) == {"list"}
+        assert everything.verbs(account, "pods", everywhere=True) == set()
 
 
 def test_the_triggerer_can_watch_and_release_a_gang_of_each_scheduler(everything):

@@ -40,6 +40,7 @@ def test_these_are_all_the_places_that_delete_anything():
         ("giving_way", "_give_up_nodes", "current"),
         ("giving_way", "_give_up_nodes", "kinds.POD"),
         ("giving_way", "_give_up_nodes", "kinds.SERVICE"),
+        ("line_for_nodes", "leave", "LEASE"),
         ("backend", "release", "group"),
         ("admission", "tidy", "kinds.POD"),
         # Kueue deletes the pods of a deleted Workload. Here the driver is gone, or is still gated.

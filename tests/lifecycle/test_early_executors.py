@@ -76,7 +76,7 @@ def test_of_two_gangs_that_block_each_other_the_younger_gives_way_after_two_minu
     withdrawn, _ = world.runs(younger)
     assert withdrawn.started == math.inf
     assert 120 < withdrawn.removed - withdrawn.created < 150
-    assert "gives way to dag.job-1, which is ahead of it" in said(younger)
+    assert "gives way to dag.job-1 in the namespace spark, which is ahead of it" in said(younger)
 
 
 def test_a_higher_priority_does_not_give_way_to_an_older_gang():
@@ -98,22 +98,6 @@ def test_a_gang_that_gets_a_node_every_minute_does_not_give_way():
         world.finish()
 
     assert len(world.runs(task)) == 1
-
-
-@pytest.mark.parametrize(
-    ("comes_at", "settings", "created_at"),
-    [(60, {}, 60), (200, {}, 600), (200, {"node_selector": {"pool": "other"}}, 200), (700, {}, 700)],
-)
-def test_a_later_gang_waits_for_one_that_collects_the_same_nodes_but_not_for_ever(
-    comes_at, settings, created_at
-):
-    with simulate() as world:
-        world.submit(Script(executor_delays=(0, 3000)), **ON_ANY_CLUSTER)
-        later = world.submit(**ON_ANY_CLUSTER, **settings, delay=comes_at)
-        world.until(lambda: world.runs(later))
-
-    assert created_at < world.runs(later)[0].created < created_at + 75
-    assert ("for dag.job-1, which is ahead" in said(later)) == (comes_at != created_at)
 
 
 def test_a_gang_that_cannot_see_other_namespaces_gives_way_too_and_stays_longer_each_time():

@@ -12,6 +12,7 @@ def test_a_job_that_names_no_scheduler_runs_under_a_quota_and_is_told_of_the_gan
 
     assert (task.result["scheduler"], task.result["queue"]) == ("kubernetes", None)
     assert_says(task.log, "no room is reserved", "NoGang", "This cluster has Volcano, with the queues")
+    assert_says(task.log, 'set scheduler="volcano", or early_executors=True')
     assert "sparkgang-ledger" in created(space, "configmaps")
     assert not created(space, "podgroups")
     space.assert_released()

@@ -109,6 +109,21 @@ class EarlyNode(Node):
 
 
 class GangSchedulers(Schedulers):
+    #: kube-scheduler does so while pods keep ending, since those that have often failed then are in backoff.
+    tries_new_pods_first = False
+    #: What it says of each pod without a node, in place of a lack of room.
+    why_unschedulable = None
+
+    def _unschedulable(self, pod, message):
+        super()._unschedulable(pod, self.why_unschedulable or message)
+
+    def _cycle(self):
+        if self.tries_new_pods_first:
+            for pod in reversed(self._store.all("pods")):
+                if "nodeName" not in pod["spec"] and not is_finished(pod):
+                    self._place(pod)
+        super()._cycle()
+
     def _volcano(self, pod):
         """Places a pod only if at least `minMember` of its group then have a node."""
         group = self._store.objects["podgroups"].get(_annotation(pod, _GROUP))
@@ -140,9 +155,9 @@ def simulate(**options):
 
 
 def hide_other_namespaces(world):
-    """As the shipped RBAC does."""
+    """As required.yaml does without optional.yaml."""
     world.network.inject(
-        Forbid(), times=math.inf, verb="list", resource="pods", when=lambda each: each.namespace is None
+        Forbid(), times=math.inf, verb="list", resource="leases", when=lambda each: each.namespace is None
     )
 
 
