@@ -119,6 +119,14 @@ def live() -> list[StoredTask]:
     return [task for task in tasks if task.is_ours]
 
 
+def named(ids: Collection[tuple[str, str, str]]) -> list[StoredTask]:
+    """Returns at least the instances, other than deferred ones, of each DAG, run and task in ``ids``."""
+    columns = TaskInstance.dag_id, TaskInstance.run_id, TaskInstance.task_id
+    conditions = [column.in_({each[index] for each in ids}) for index, column in enumerate(columns)]
+    with create_session(scoped=False) as session:
+        return _tasks(session, *conditions, TaskInstance.trigger_id.is_(None))
+
+
 def details(key: TaskKey, region: tuple[str, int] | None = None) -> TaskDetails | None:
     """In a loop, ``region`` has the id and the index that select an iteration. By default it is the last."""
     with create_session(scoped=False) as session:

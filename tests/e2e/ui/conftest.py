@@ -66,12 +66,12 @@ class Site:
         return Page(reply.data.decode())
 
     def new_space(self):
-        """Returns another namespace that the pages may read. Its pods are deleted after the last test."""
+        """Returns another namespace for the tasks and the pages. Its pods are deleted after the last test."""
         space = _new_space(self.space.sandbox)
         for plural in ("roles", "rolebindings"):
             path = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{{}}/{plural}"
             for each in space.api.get(path.format(self.space.namespace))["items"]:
-                if each["metadata"]["name"].startswith("sparkgang-ui"):
+                if each["metadata"]["name"].endswith(("-airflow", "-pages")):
                     copy = each | {"metadata": {"name": each["metadata"]["name"]}}
                     space.api.create(path.format(space.namespace), copy)
         self.other_spaces.append(space)
