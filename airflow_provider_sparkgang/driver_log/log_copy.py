@@ -64,7 +64,7 @@ class LogCopy:
         if self._is_wanted:
             self._tasks.append(asyncio.create_task(self._keep_reading(self._resumed(driver))))
             if self._saves_meanwhile:
-                self._tasks.append(asyncio.create_task(self._keep_saving()))
+                self._tasks.append(asyncio.create_task(self._keep_saving(self._resumed(driver))))
         elif self._waits_for_result and not self.redactor.complete:
             self._tasks.append(asyncio.create_task(self._read_secrets()))
 
@@ -112,10 +112,11 @@ class LogCopy:
             if self._tasks:
                 await asyncio.sleep(pause)
 
-    async def _keep_saving(self) -> None:
+    async def _keep_saving(self, driver_log: DriverLog) -> None:
         while self._tasks:
             await self._has_moved.wait()
             await asyncio.sleep(self._api.limits.log_poll * random.uniform(0.75, 1.25))
+            await driver_log.until_turn_to_save()
             await self._save()
             if not self._unsaved():
                 self._has_moved.clear()

@@ -26,6 +26,8 @@ from airflow_provider_sparkgang.spark.redaction import Redactor
 #: Each stream is a TLS connection with its buffers. The drivers beyond this many are polled.
 _STREAMS = 50
 _PARALLEL_READS = 16
+#: Saving the position in a log is a write to etcd, which every watch on pods is told of.
+_SAVES_PER_SECOND = 20
 #: For all jobs of one process together; a triggerer sends every line through one pipe.
 _BYTES_PER_SECOND = 2**20
 _LINE_COST = 100
@@ -48,6 +50,7 @@ class _Budget:
     #: Polls and drains have separate limits, so that no outcome waits behind the polls of other jobs.
     polls: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_PARALLEL_READS))
     drains: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_PARALLEL_READS))
+    saves: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def spend(self, lines: list[str], busy_seconds: float) -> float:
         """Returns how long to pause. The server holds the rest back meanwhile, so memory stays bounded."""
@@ -104,6 +107,10 @@ class DriverLog:
         if self._budget.streams < _STREAMS:
             return 0
         return self._api.limits.log_poll * random.random()
+
+    async def until_turn_to_save(self) -> None:
+        async with self._budget.saves:
+            await asyncio.sleep(1 / _SAVES_PER_SECOND)
 
     async def follow(self, moved: Callable[[], None] | None = None) -> float:
         """Copies one stream, or polls once if no stream is free. Returns the seconds until the next call.

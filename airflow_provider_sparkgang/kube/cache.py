@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import msgspec
+
 from airflow_provider_sparkgang.common import pods
 from airflow_provider_sparkgang.common.resources import Manifest
 from airflow_provider_sparkgang.kube import kinds
@@ -21,26 +23,40 @@ _SHORT = 256
 
 Listener = Callable[[Manifest], None]
 
+_decode = msgspec.json.Decoder(Manifest).decode
+
 
 class ObjectCache:
-    """Holds the trimmed objects of one namespace. Nobody may change an object that it gets from here."""
+    """Holds the trimmed objects of one namespace, as JSON.
+
+    Python's garbage collector stops the event loop for a time that grows with the number of lists and dicts,
+    and passes over text. Listeners share the object that they are told of, so none may change it.
+    """
 
     def __init__(self) -> None:
-        self._objects: defaultdict[Kind, dict[str, Manifest]] = defaultdict(dict)
+        self._objects: defaultdict[Kind, dict[str, bytes]] = defaultdict(dict)
         #: The UIDs of pods by their owner's, of Events by their object's, and of anything else by its name.
         self._index: defaultdict[Kind, dict[str, dict[str, None]]] = defaultdict(dict)
         self._listeners: dict[str, list[Listener]] = {}
         #: False for a kind whose watch is failing, and absent for one that has not been listed yet.
         self.current: dict[Kind, bool] = {}
 
-    def all(self, kind: Kind) -> Collection[Manifest]:
-        return self._objects[kind].values()
+    def all(self, kind: Kind) -> list[Manifest]:
+        return list(self.each(kind))
+
+    def each(self, kind: Kind) -> Iterator[Manifest]:
+        """Returns the objects as they are now. Each is decoded when it is taken, which any thread may do."""
+        return map(_decode, list(self._objects[kind].values()))
+
+    def count(self, kind: Kind) -> int:
+        return len(self._objects[kind])
 
     def get(self, kind: Kind, uid: str) -> Manifest | None:
-        return self._objects[kind].get(uid)
+        text = self._objects[kind].get(uid)
+        return _decode(text) if text else None
 
     def under(self, kind: Kind, key: str) -> list[Manifest]:
-        return [self._objects[kind][uid] for uid in self._index[kind].get(key, ())]
+        return [_decode(self._objects[kind][uid]) for uid in self._index[kind].get(key, ())]
 
     def count_under(self, kind: Kind, key: str) -> int:
         return len(self._index[kind].get(key, ()))
@@ -51,7 +67,7 @@ class ObjectCache:
         obj = trim(kind, obj)
         uid = pods.uid(obj)
         self._forget(kind, uid)
-        self._objects[kind][uid] = obj
+        self._objects[kind][uid] = msgspec.json.encode(obj)
         for key in _keys(kind, obj):
             self._index[kind].setdefault(key, {})[uid] = None
         self._tell(kind, obj)
@@ -108,9 +124,10 @@ class ObjectCache:
 
     def _forget(self, kind: Kind, uid: str) -> Manifest | None:
         """Returns the object that was stored under this UID, if there was one."""
-        old = self._objects[kind].pop(uid, None)
+        old = self.get(kind, uid)
         if old is None:
             return None
+        del self._objects[kind][uid]
         index = self._index[kind]
         for key in set(_keys(kind, old)):
             del index[key][uid]

@@ -186,7 +186,7 @@ class _LineWatcher:
         """Waits for that long. While the watches work, news ends the pause as early as the CPU allows."""
         least = seconds
         if self._informer.is_current(*_WATCHED) and not self.problem:
-            items = len(self._informer.cache.all(kinds.POD))
+            items = self._informer.cache.count(kinds.POD)
             if self.line:
                 items += len(self.line.positions)
             least = min(items / _ITEMS_A_SECOND, seconds)
@@ -255,10 +255,10 @@ class _LineWatcher:
     async def _watched_usage(self) -> QuotaUsage:
         if self._usage:
             return self._usage
-        quotas = list(self._informer.cache.all(kinds.QUOTA))
-        pods = list(self._informer.cache.all(kinds.POD))
+        cache = self._informer.cache
+        quotas, pods = cache.all(kinds.QUOTA), cache.each(kinds.POD)
         self._has_usage_changed = False
-        if len(pods) < _MANY_PODS:
+        if cache.count(kinds.POD) < _MANY_PODS:
             usage = QuotaUsage(quotas, pods)
         else:
             usage = await asyncio.to_thread(QuotaUsage, quotas, pods)

@@ -7,7 +7,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 from airflow_provider_sparkgang import schedulers
@@ -99,16 +99,14 @@ class JobWatch:
         self._has_released = False
 
     async def run(self) -> Verdict:
-        async with AsyncExitStack() as last_to_first:
-            last_to_first.callback(self._lost.close)
-            last_to_first.push_async_callback(self._usage.aclose)
-            last_to_first.enter_context(self._cache.listening(self._tracker.keys, self._see_executor))
-            try:
-                status = await self._watch_and_conclude()
-            finally:
-                with bugs.reported(self._log, "saving the position in the driver's log"):
-                    await self._log_copy.aclose()
+        self._cache.listen(self._tracker.keys, self._see_executor)
+        try:
+            status = await self._watch_and_conclude()
             await self._lost.until_all_are_read()
+        finally:
+            self._cache.stop_listening(self._tracker.keys, self._see_executor)
+            with closing(self._lost):
+                await self._usage.aclose()
         is_log_withheld = self._log_copy.redactor.cannot_mask
         return Verdict(
             status,
@@ -125,20 +123,27 @@ class JobWatch:
             optional_kinds.append(self._backend.group_kind)
         await self._informer.start([kinds.POD], optional_kinds)
         try:
-            async with AsyncExitStack() as last_to_first:
-                last_to_first.push_async_callback(self._chores.aclose)
-                last_to_first.callback(self._news.clear)
-                last_to_first.callback(self._status_log.close)
-                last_to_first.enter_context(self._cache.listening(self._tracker.keys, self._news.see))
-                status = await self._loop()
-            status = await self._conclude(status)
+            status = await self._conclude(await self._loop_with_news())
             if self._releasing:
                 await asyncio.wait([self._releasing], timeout=_RELEASE_SECONDS)
         except BaseException:
             if self._releasing:
                 self._releasing.cancel()
             raise
+        finally:
+            with bugs.reported(self._log, "saving the position in the driver's log"):
+                await self._log_copy.aclose()
         return status
+
+    async def _loop_with_news(self) -> JobStatus:
+        self._cache.listen(self._tracker.keys, self._news.see)
+        try:
+            return await self._loop()
+        finally:
+            self._cache.stop_listening(self._tracker.keys, self._news.see)
+            self._news.clear()
+            self._status_log.close()
+            await self._chores.aclose()
 
     async def _loop(self) -> JobStatus:
         while True:

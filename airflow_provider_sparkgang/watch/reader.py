@@ -172,11 +172,10 @@ class StatusReader:
                 app = backend.with_objects(app, [snapshot.group])
             queue_survey = {}
             if not all(map(pods.is_bound, [snapshot.driver, *snapshot.members])):
-                neighbours = cache.all(kinds.POD)
                 queue_survey = await ask(
                     backend.survey_key(app),
                     _SURVEY_SECONDS,
-                    lambda: backend.survey_queue(api, app, list(neighbours)),
+                    lambda: backend.survey_queue(api, app, cache.all(kinds.POD)),
                 )
             survey = queue_survey | self._job_survey
         found = await probes.dry_runs(
