@@ -120,7 +120,8 @@ def _report_usage(usage: Mapping[str, Any], tags: dict[str, str]) -> None:
     for name, value in counters.items():
         if value is not None:
             version_compat.Stats.incr(f"sparkgang.{name}", round(value), tags=tags)
-    gauges = {f"{role}.{key}": size for role in ("driver", "executor") for key, size in usage[role].items()}
+    sizes = ("peak_memory", "memory_limit")
+    gauges = {f"{role}.{key}": usage[role][key] for role in ("driver", "executor") for key in sizes}
     for name, value in (gauges | {"busy_share": usage["busy_share"]}).items():
         if value is not None:
             version_compat.Stats.gauge(f"sparkgang.{name}", value, tags=tags)

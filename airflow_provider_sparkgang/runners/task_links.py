@@ -11,6 +11,7 @@ from airflow_provider_sparkgang.job import results
 from airflow_provider_sparkgang.job.state import WaitState
 from airflow_provider_sparkgang.kube import kinds
 from airflow_provider_sparkgang.kube.api import Api
+from airflow_provider_sparkgang.runners import stored_wait
 from airflow_provider_sparkgang.runners.loop_thread import LoopThread
 from airflow_provider_sparkgang.runners.sync_client import SyncClient
 from airflow_provider_sparkgang.schedulers.snapshot import AppRef
@@ -27,6 +28,7 @@ def publish(task: Any, context: Mapping[str, Any], client: SyncClient, state: Wa
         service = LoopThread(client.cluster.config).call(lambda api: _service(api, app))
         application["driver_service"] = service
     ti.xcom_push(key=links.APPLICATION_XCOM, value=application)
+    stored_wait.push(ti, client.cluster.target, state)
     # Airflow stores links only when a task's process ends.
     for link in own:
         if url := link._url(application):
