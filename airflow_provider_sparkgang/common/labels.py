@@ -81,6 +81,8 @@ RUN_UNKNOWN = "sparkgang/run-unknown"
 
 #: With a work's name, on a shared driver: how far that work's lines have been copied.
 WORK_LOG_CURSOR = "log.sparkgang/"
+#: With a digest of a task's name, on a shared driver: when that task was done with its run's gangs.
+TASK_DONE = "done.sparkgang/"
 #: On a work's ConfigMap, beside ``IDS`` and ``DIGEST``. JSON: the gang that it was sent to.
 SHARED_DRIVER = "sparkgang/shared-driver"
 

@@ -1,6 +1,7 @@
 """What the lifecycle needs of whoever runs a job. This one remembers nothing between tries."""
 
 import asyncio
+from dataclasses import dataclass
 
 from airflow_provider_sparkgang.common.findings import Finding, warning
 from airflow_provider_sparkgang.common.labels import HandoffPhase
@@ -14,6 +15,14 @@ from airflow_provider_sparkgang.quota.gate import LastSeen
 
 class Interrupted(Exception):
     """The try ends because a user or its worker has ended it. The text says what became of the job."""
+
+
+@dataclass(frozen=True)
+class Sharers:
+    """The names of a DAG run's tasks that may share a gang, and have not ended in Airflow."""
+
+    own: str
+    others: frozenset[str]
 
 
 class Task:
@@ -69,9 +78,9 @@ class Task:
         """Returns a sentence for the log if a user has marked or cleared the task, or deleted its run."""
         return None
 
-    async def is_last_to_share(self) -> bool:
-        """Tells whether all other tasks of the DAG run that may share a gang have ended."""
-        return False
+    async def sharers(self) -> Sharers | None:
+        """Returns None if the DAG run may well need its shared gangs after this task."""
+        return None
 
     async def publish(self, state: WaitState) -> None:
         """Shows the task's users which job it has."""

@@ -24,7 +24,7 @@ from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.lifecycle import leftovers
 from airflow_provider_sparkgang.lifecycle.record import Recorder
 from airflow_provider_sparkgang.lifecycle.run import run
-from airflow_provider_sparkgang.lifecycle.task import Interrupted, Task
+from airflow_provider_sparkgang.lifecycle.task import Interrupted, Sharers, Task
 from airflow_provider_sparkgang.runners import outcome, sweeping, task_state, variables
 from airflow_provider_sparkgang.runners.loop_thread import Cancelled
 from airflow_provider_sparkgang.runners.sync_client import ConnectionArguments, SyncClient, value_of
@@ -113,14 +113,14 @@ class AirflowTask(Task):
             return None
         return task_state.why_stopped(state) if state in task_state.UNWANTED else None
 
-    async def is_last_to_share(self) -> bool:
+    async def sharers(self) -> Sharers | None:
         context = self._context
+        if context is None:
+            return None
         try:
-            return context is not None and await self._thread.in_caller(
-                lambda: task_state.is_last_to_share(context)
-            )
+            return await self._thread.in_caller(lambda: task_state.sharers(context))
         except Exception:  # the gang then ends by itself
-            return False
+            return None
 
     async def was_removed_by_trigger(self, driver: str) -> bool:
         ids = self._ids

@@ -8,6 +8,8 @@ from typing import Any, Literal
 import airflow.sdk
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
+from airflow_provider_sparkgang.lifecycle.task import Sharers
+
 #: No further try comes, unless somebody clears the task.
 ENDED = ("success", "failed", "skipped", "upstream_failed", "removed")
 CLEARED = (None, "restarting")
@@ -94,16 +96,22 @@ def of_job(ids: Mapping[str, Any]) -> Literal["ended", "unfinished", "unknown_ru
     return "unfinished"
 
 
-def is_last_to_share(context: Mapping[str, Any]) -> bool:
-    """Tells whether this is the only task of its run that may share a gang and has not ended."""
+def sharers(context: Mapping[str, Any]) -> Sharers | None:
+    """Returns None if a task that may share a gang is yet to come."""
     ti = context["ti"]
     if getattr(ti, "loop", None):  # its next iteration does not exist yet
-        return False
+        return None
     sharing = {task.task_id for task in context["dag"].tasks if _may_share(task)} | {ti.task_id}
     answer = RuntimeTaskInstance.get_task_states(
         dag_id=ti.dag_id, task_ids=sorted(sharing), run_ids=[ti.run_id]
     )
-    return sum(state not in ENDED for of_run in answer.values() for state in of_run.values()) == 1
+    states = {key: state for of_run in answer.values() for key, state in of_run.items()}
+    unfinished = frozenset(key for key, state in states.items() if state not in ENDED)
+    if any(state in CLEARED for state in states.values()):
+        return None
+    # The form of the keys is not public. If it changes, only tasks that end together miss each other.
+    own = ti.task_id if map_index(ti) < 0 else f"{ti.task_id}_{map_index(ti)}"
+    return Sharers(own, unfinished - {own} if len(unfinished) > 1 else frozenset())
 
 
 def _may_share(task: Any) -> bool:

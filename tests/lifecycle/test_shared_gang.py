@@ -215,6 +215,29 @@ def test_the_last_task_ends_the_gang():
 
 
 @pytest.mark.parametrize("work", [5, 60])
+@pytest.mark.parametrize("other", [{}, {"env_vars": {"A": "1"}}], ids=["one gang", "two gangs"])
+def test_tasks_that_end_together_end_their_gangs(work, other):
+    with simulate() as world:
+        world.services.delay = lambda what: 2 * (what == "get the task's state")
+        tasks = [share(world, Script(work=work), **arguments) for arguments in ({}, {}, other)]
+        world.finish()
+
+    ended = max(task.tries[0].ended for task in tasks)
+    assert [gang.removed < ended + 3 for gang in world.gangs] == [True] * (1 + len(other))
+
+
+def test_a_task_that_was_done_long_ago_and_is_cleared_keeps_the_gang():
+    with simulate() as world:
+        cleared, other = share(world), share(world, Script(work=100))
+        world.until(lambda: world.runs(other) and world.runs(other)[0].outcome)
+        world.airflow.clear(cleared)
+        world.finish()
+
+    assert len(world.gangs) == 1
+    assert [work.outcome for work in world.runs(cleared)] == ["succeeded"] * 2
+
+
+@pytest.mark.parametrize("work", [5, 60])
 @pytest.mark.parametrize(
     ("value", "status"),
     [

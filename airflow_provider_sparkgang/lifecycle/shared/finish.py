@@ -25,7 +25,7 @@ from airflow_provider_sparkgang.kube.errors import REQUEST_ERRORS
 from airflow_provider_sparkgang.kube.outage import Outage
 from airflow_provider_sparkgang.lifecycle import resume, submit
 from airflow_provider_sparkgang.lifecycle.finish import leave_gate, log_ending, persist
-from airflow_provider_sparkgang.lifecycle.shared import stopping
+from airflow_provider_sparkgang.lifecycle.shared import last_task, stopping
 from airflow_provider_sparkgang.lifecycle.task import Task
 from airflow_provider_sparkgang.watch import work_watch
 
@@ -124,7 +124,7 @@ async def _end_if_stuck(api: Api, task: Task, state: WaitState) -> None:
 async def _end_gangs_if_last(api: Api, task: Task, state: WaitState) -> list[str]:
     """Returns the names of the drivers that it has ended."""
     assert isinstance(state.owner, DagRun)
-    if not await task.is_last_to_share():
+    if not await last_task.is_last(api, task, state.namespace, state.owner.run_key):
         return []
     ended = await stopping.end_idle_gangs(api, state.namespace, state.owner.run_key)
     for driver in ended:
