@@ -98,6 +98,9 @@ class Executor(Struct, frozen=True):
 class Memory(Struct, frozen=True):
     peak_memory: Amount | None = None
     memory_limit: Amount | None = None
+    #: The two settings that the limit is made of, beside any off-heap and PySpark memory.
+    heap: Amount | None = None
+    overhead: Amount | None = None
 
 
 class Stage(Struct, frozen=True):

@@ -253,7 +253,9 @@ def _moments(ending: Ending) -> dict[str, float]:
 
 
 def _memory(peak: Peak, limit: int, size: Size | None) -> Memory:
-    return Memory(peak.total or None, limit or (size.limit if size else None))
+    if size is None:
+        return Memory(peak.total or None, limit or None)
+    return Memory(peak.total or None, limit or size.limit, size.heap, size.overhead)
 
 
 def _lost(executors: Executors) -> dict[str, int]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from airflow_provider_sparkgang import schedulers
 from airflow_provider_sparkgang.common import pods
 from airflow_provider_sparkgang.common.findings import Finding
+from airflow_provider_sparkgang.common.resources import Manifest
 from airflow_provider_sparkgang.diagnosis import losses, probes
 from airflow_provider_sparkgang.job import codec, results
 from airflow_provider_sparkgang.job.observations import Observations
@@ -16,12 +17,14 @@ from airflow_provider_sparkgang.job.state import (
     WaitState,
 )
 from airflow_provider_sparkgang.kube.api import Api
-from airflow_provider_sparkgang.queries import shared_tasks
-from airflow_provider_sparkgang.queries.drivers import NO_LIMITS, reason_of
+from airflow_provider_sparkgang.queries import reasons, shared_tasks
+from airflow_provider_sparkgang.queries.drivers import NO_LIMITS
 from airflow_provider_sparkgang.queries.shared_tasks import WorkState
 from airflow_provider_sparkgang.usage.usage_watch import UsageWatch
 from airflow_provider_sparkgang.watch.status import State, evaluate
 from airflow_provider_sparkgang.watch.tracker import DriverTracker
+
+DriverPhase = Literal["live", "stopping", "ended"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class LiveReport:
     report: dict[str, Any]
     #: Only for a task of a shared gang. The state, the progress and the executors are then the gang's.
     work: WorkState | None = None
+    driver: DriverPhase = "live"
 
 
 class _LastLine:
@@ -64,7 +68,7 @@ async def read(api: Api, state: WaitState) -> LiveReport | None:
     if isinstance(state.wait, WaitForWork):  # the gang's times, stages and memory are not this task's
         own = results.full_report(Ending(state), "running", None)
         work = shared_tasks.state_of(driver, state.wait.name)
-        return LiveReport(status.state, reason_of(status), running, own, work)
+        return LiveReport(status.state, reasons.of_status(status), running, own, work, _phase(driver))
     lost = {loss.name: loss for loss in map(losses.loss_of, snapshot.executors) if loss}
     # The last reason for waiting would name the tasks of other DAGs.
     observed = replace(status.observed, waited="")
@@ -74,5 +78,12 @@ async def read(api: Api, state: WaitState) -> LiveReport | None:
         observed = replace(observed, milestones=replace(milestones, whole=milestones.started))
     measured = await UsageWatch(api, state, progress).watching(cache, lost).once(driver, observed)
     result = Ending(state, measured=codec.dumps(measured))
-    text = progress.text if status.failure else reason_of(status) or progress.text
-    return LiveReport(status.state, text, running, results.full_report(result, "running", None))
+    text = progress.text if status.failure else reasons.of_status(status) or progress.text
+    report = results.full_report(result, "running", None)
+    return LiveReport(status.state, text, running, report, driver=_phase(driver))
+
+
+def _phase(driver: Manifest) -> DriverPhase:
+    if pods.has_ended(driver):
+        return "ended"
+    return "stopping" if pods.is_deleting(driver) else "live"

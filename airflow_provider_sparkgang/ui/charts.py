@@ -12,6 +12,7 @@ _ROW, _ALL_ROWS, _LABELLED_ROW = 16, 260, 12
 _TICKS = 6
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
 _DAY = 86400
+_UNITS = (("h", 3600), ("min", 60), ("s", 1))
 #: The cluster cuts its times to the second, so a driver can seem older than the try that created it.
 _CUT_SECONDS = 2
 
@@ -55,6 +56,9 @@ class TimelineChart:
     def has_labels(self) -> bool:
         return self.row_height >= _LABELLED_ROW
 
+    def seconds_of(self, style: str) -> float:
+        return sum(phase.seconds for phase in self.phases if phase.style == style)
+
 
 @dataclass(frozen=True)
 class RunsChart:
@@ -85,7 +89,7 @@ def timeline(times: Timeline, executors: Sequence[Executor], *, has_gate: bool) 
         ("At the gate", "gate", start if has_gate and times.began < start + _CUT_SECONDS else None),
         ("Queued", "queued", times.submitted),
         ("Starting", "starting", times.scheduled),
-        ("Running", "running", times.gang_complete),
+        *_phases_of_running(times),
     ]
     known = [(name, style, since) for name, style, since in moments if since]
     ends = [*(since for _, _, since in known[1:]), times.end]
@@ -103,11 +107,23 @@ def timeline(times: Timeline, executors: Sequence[Executor], *, has_gate: bool) 
     return TimelineChart(start, phases, rows, round(height, 2), _ticks(end - start))
 
 
+def _phases_of_running(times: Timeline) -> list[tuple[str, str, float | None]]:
+    if times.first_task is None:
+        return [("Running", "running", times.gang_complete)]
+    working = ("Working", "running", min(times.first_task, times.end))
+    # Spark can begin its work before the last executor has come.
+    if times.gang_complete is None or times.gang_complete >= times.first_task:
+        return [working]
+    return [("Until first task", "starting", times.gang_complete), working]
+
+
 def _ticks(seconds: float) -> list[tuple[float, str]]:
     days = int(seconds / _TICKS // _DAY + 1) * _DAY
     step = next((each for each in _STEPS if seconds / each <= _TICKS), days)
+    # One unit for the axis, which rounds no tick.
+    unit, size = next((unit, size) for unit, size in _UNITS if step % size == 0)
     # The last would stick out.
-    return [(percent(at, seconds), duration(at)) for at in range(0, int(seconds * 0.96) + 1, step)]
+    return [(percent(at, seconds), f"{at // size} {unit}") for at in range(0, int(seconds * 0.96) + 1, step)]
 
 
 def of_runs(runs: Sequence[Outline]) -> list[RunsChart]:

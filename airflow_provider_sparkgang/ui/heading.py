@@ -1,13 +1,12 @@
-"""The sentence at the top of a task's tab. Pure."""
+"""What the top of a task's tab says about a job that goes on or has ended. Pure."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from airflow_provider_sparkgang.common.formatting import count, duration, ordinal
-from airflow_provider_sparkgang.common.wait_log import clock_time
-from airflow_provider_sparkgang.job.report import Report
+from airflow_provider_sparkgang.job.report import Report, Timeline
 from airflow_provider_sparkgang.job.state import WaitForDriver, WaitForWork, WaitState, WaitUntil
-from airflow_provider_sparkgang.queries import work_status
+from airflow_provider_sparkgang.queries import reasons, work_status
 from airflow_provider_sparkgang.queries.capacity import NamespaceUse
 from airflow_provider_sparkgang.queries.live_report import LiveReport
 from airflow_provider_sparkgang.ui.tasks import StoredTask
@@ -27,12 +26,13 @@ class Heading:
     #: Its lines are kept as they are.
     details: str = ""
     remedy: str = ""
+    note: str = ""
+    #: Sentences that end in a time, which only the browser can put into the user's time zone.
+    times: tuple[tuple[str, float], ...] = ()
 
 
 def finished(report: Report) -> Heading:
-    times = report.timeline
-    spent = f"{duration(times.seconds_queued)} queued and {duration(times.seconds_running)} running"
-    spent = spent if times.job_began else duration(times.end - times.began)
+    spent = _spent(report.timeline)
     if failure := report.failure:
         first, _, rest = failure.message.partition("\n")
         cause = f" ({failure.cause.replace('_', ' ')})" if failure.cause else ""
@@ -43,26 +43,25 @@ def finished(report: Report) -> Heading:
         remedy = "raise the task's timeout, which counts the time in the queue too."
         return Heading("failed", "Timed out", f"after {spent}.", remedy=remedy)
     if report.state == "running":
-        return Heading("other", "Left running.", "The task did not wait for the job's end.")
+        return Heading("other", "Succeeded", "without waiting for the job's end.")
     return Heading("other", report.state.capitalize(), f"after {spent}.")
 
 
-def without_report(task: StoredTask, *, is_unreadable: bool) -> Heading:
-    if is_unreadable:
-        why = "Its XCom report is kept by a custom XCom backend, or another value has taken its place."
-        return Heading("other", "No report.", why)
-    if task.state in _WITHOUT_TRIGGER:
-        why = "No stored trigger names its cluster, so only its log shows the job until it ends."
-        return Heading("running", f"{without_trigger(task).capitalize()}.", why)
-    if task.is_live:
-        return Heading("waiting", "Waiting", "for an Airflow worker.")
-    if not task.try_number or task.state in (None, "upstream_failed"):
-        return Heading("other", "Not started.", "The job shows here once its task runs.")
-    why = "A try leaves none if it is marked or killed, or after some timeouts."
-    return Heading("other", "No report.", f"{why} Its log has the rest.")
+def outcome(report: Report) -> str:
+    """Returns the end of a sentence whose subject is the report's try."""
+    if report.failure is None and report.state in ("succeeded", "skipped"):
+        return "succeeded." if report.state == "succeeded" else "was skipped."
+    own = finished(report)
+    return f"{own.word.lower()} {own.sentence}"
 
 
-def deferred(state: WaitState, job: LiveReport | None, use: NamespaceUse | None, now: float) -> Heading:
+def _spent(times: Timeline) -> str:
+    if not times.job_began:
+        return duration(times.end - times.began)
+    return f"{duration(times.seconds_queued)} queued and {duration(times.seconds_running)} running"
+
+
+def of_wait(state: WaitState, job: LiveReport | None, use: NamespaceUse | None, now: float) -> Heading:
     """``job`` and ``use`` are what the cluster said, if it did."""
     if job and job.work and (of_work := _of_work(job)):
         return of_work
@@ -82,17 +81,27 @@ def deferred(state: WaitState, job: LiveReport | None, use: NamespaceUse | None,
             "Submitted.",
             f"The task has been {known_to_airflow(state)} for {duration(now - state.began)}.",
         )
+    times = [("It gives up at", state.gives_up_at)] if state.gives_up_at else []
+    if isinstance(state.wait, WaitUntil):
+        times.insert(0, ("It tries again at", state.wait.not_before))
+    return Heading("waiting", "Waiting", _why_it_waits(state, job, use, now), times=tuple(times))
+
+
+def _why_it_waits(state: WaitState, job: LiveReport | None, use: NamespaceUse | None, now: float) -> str:
     owner = state.app.driver_uid if state.app else state.task_key
-    until = f" It gives up at {clock_time(state.gives_up_at)}." if state.gives_up_at else ""
     waited = duration(now - state.began)
-    if not (found := use and owner and use.waiting(owner)):
-        why = (job.progress if job else getattr(state.wait, "reason", "")).rstrip(".")
+    found = use.waiting(owner) if use and owner else None
+    if found is None:
+        why = job.progress if job else ""
+        if isinstance(state.wait, WaitUntil):
+            why = reasons.of_pause(state.wait)
+        why = why.rstrip(".")
         why = why and f" {why[0].upper()}{why[1:]}."
-        return Heading("waiting", "Waiting", f"{waited} so far, {known_to_airflow(state)}.{why}{until}")
+        return f"{waited} so far, {known_to_airflow(state)}.{why}"
     capacity, claim = found
     place = f"{ordinal(claim.place)} in line" + " (an estimate)" * capacity.is_estimate
     reason = claim.reason.removeprefix("waiting ").rstrip(".") or f"for {capacity.title}"
-    return Heading("waiting", "Waiting", f"{reason}. It is {place}, after {waited}.{until}")
+    return f"{reason}. It is {place}, after {waited}."
 
 
 def _of_work(job: LiveReport) -> Heading | None:
@@ -116,9 +125,9 @@ def without_trigger(task: StoredTask) -> str:
 
 
 def known_to_airflow(state: WaitState) -> str:
-    """What a deferred task is doing, by its trigger alone."""
+    """Says what a task is doing, by its stored wait alone."""
     if isinstance(state.wait, WaitUntil):
-        return f"paused until {clock_time(state.wait.not_before)}, when it tries again"
+        return "paused before it submits its job again"
     if isinstance(state.wait, WaitForDriver):
         return f"looking for the driver of {state.name}"
     if not state.app:

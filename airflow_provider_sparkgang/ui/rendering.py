@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from airflow_provider_sparkgang.common.formatting import count, duration
 from airflow_provider_sparkgang.common.resources import describe
+from airflow_provider_sparkgang.job import slowness
 from airflow_provider_sparkgang.job.advice import gibibytes
 from airflow_provider_sparkgang.job.reporting import core_time
 from airflow_provider_sparkgang.ui import charts
@@ -65,6 +66,8 @@ _templates.filters |= {
     "counted": count,
     "gibibytes": gibibytes,
     "core_time": core_time,
+    "bytes": slowness.size,
+    "short_duration": slowness.seconds,
     "size": describe,
     "clock_time": partial(_time_element, is_short=True),
     "date": _time_element,

@@ -10,6 +10,7 @@ from fastapi.responses import HTMLResponse
 from airflow_provider_sparkgang.job.state import WaitForQuota
 from airflow_provider_sparkgang.queries import live_report
 from airflow_provider_sparkgang.ui import access, queues_routes, rendering, serving, task_page, tasks
+from airflow_provider_sparkgang.ui.live import Live, may_have_a_job
 from airflow_provider_sparkgang.ui.task_keys import TaskKey
 
 app = FastAPI(openapi_url=None, dependencies=[Depends(get_user)])
@@ -41,17 +42,19 @@ async def task_tab(
     details = await run_in_threadpool(tasks.details, TaskKey(dag_id, run_id, task_id, index), region)
     if not details:
         raise HTTPException(404, "Airflow has no such task instance.")
-    live = await _look(details.task.deferral) if details.task.deferral else task_page.Live()
+    live = await _look(details)
     return serving.html(await run_in_threadpool(task_page.render, details, live, time.time()))
 
 
-async def _look(deferral: tasks.Deferral) -> task_page.Live:
-    state = deferral.state
-    if isinstance(state.wait, WaitForQuota):
-        return task_page.Live(use=await serving.namespace_use(*deferral.where))
-    if not (state.is_submitted and state.app):
-        return task_page.Live()
-    key = state.job_name, state.app.driver_uid, state.try_id, state.began
-    job = await serving.reads.get(deferral.source, key, lambda api: live_report.read(api, state))
-    is_waiting = job.value and job.value.state == "waiting"
-    return task_page.Live(job, await serving.namespace_use(*deferral.where) if is_waiting else None)
+async def _look(details: tasks.TaskDetails) -> Live:
+    last = details.last_try
+    if not (last and last.wait and may_have_a_job(last)):
+        return Live()
+    wait, state, job = last.wait, last.wait.state, None
+    if state.is_submitted and state.app:
+        key = state.job_name, state.app.driver_uid, state.try_id, state.began
+        job = await serving.reads.get(wait.source, key, lambda api: live_report.read(api, state))
+    is_in_line = isinstance(state.wait, WaitForQuota) or (job and job.value and job.value.state == "waiting")
+    if is_in_line and details.is_under_way:
+        return Live(job, await serving.namespace_use(*wait.where))
+    return Live(job)

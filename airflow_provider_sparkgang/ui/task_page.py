@@ -6,94 +6,60 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from airflow_provider_sparkgang.common.findings import Finding, error
-from airflow_provider_sparkgang.job import report
+from airflow_provider_sparkgang.job import report, results
 from airflow_provider_sparkgang.job.report import Application, Outline, Report, Timeline
-from airflow_provider_sparkgang.job.state import WaitState
-from airflow_provider_sparkgang.queries.capacity import NamespaceUse
-from airflow_provider_sparkgang.queries.live_report import LiveReport
-from airflow_provider_sparkgang.ui import charts, heading, rendering
-from airflow_provider_sparkgang.ui.cluster_reads import Answer
-from airflow_provider_sparkgang.ui.tasks import StoredTask, TaskDetails
+from airflow_provider_sparkgang.ui import charts, rendering, try_heading
+from airflow_provider_sparkgang.ui.live import Live
+from airflow_provider_sparkgang.ui.tasks import StoredTask, TaskDetails, Try
 
 Stored = TypeVar("Stored", bound=Outline)
 
 _RESULT_CHARACTERS = 20_000
-#: By the state of a report, those in which it leaves its task.
-_AIRFLOW_STATES = {
-    "succeeded": ("success",),
-    "running": ("success",),
-    "skipped": ("skipped",),
-    "failed": ("failed", "skipped"),
-    "timed_out": ("failed", "skipped"),
-}
-_GONE = error(
-    "OutcomeUnknown",
-    "the job's driver is not in the cluster.",
-    "if the task does not end soon, check that the API server's connection leads to the workers' cluster.",
-)
-
-
-@dataclasses.dataclass(frozen=True)
-class Live:
-    """None for what was not asked."""
-
-    job: Answer[LiveReport | None] | None = None
-    use: Answer[NamespaceUse] | None = None
-
-    @property
-    def problems(self) -> list[Finding]:
-        if self.job and not self.job.value:
-            return [self.job.problem or _GONE]
-        if self.use:
-            return self.use.value.problems if self.use.value else list(filter(None, [self.use.problem]))
-        return []
-
-    @property
-    def age(self) -> float:
-        return max((each.age for each in (self.job, self.use) if each and each.value), default=0)
 
 
 def render(details: TaskDetails, live: Live, now: float) -> str:
-    task, note = details.task, ""
+    task, last = details.task, details.last_try or Try(0)
     # A subclass of the operator is known only by what it has stored.
-    if not (task.is_ours or details.report or details.runs):
+    if not (task.is_ours or last.report or last.wait or details.runs):
         return rendering.message("This task runs no Spark job through sparkgang.")
-    shown = _so_far(task.deferral.state, live, now) if task.deferral else details.report
-    shown = _as_shown(shown, task) if shown else None
-    if task.deferral:
-        job, use = live.job.value if live.job else None, live.use.value if live.use else None
-        top = heading.deferred(task.deferral.state, job, use, now)
-    elif shown:
-        top = heading.finished(shown)
-        if task.state not in (*_AIRFLOW_STATES.get(shown.state, ()), "running"):
-            note = f"In Airflow the task is now {(task.state or 'cleared').replace('_', ' ')}."
-    else:
-        top = heading.without_report(task, is_unreadable=details.has_unreadable_report)
+    if last.report:
+        last = dataclasses.replace(last, report=_as_shown(last.report, task))
+        details = dataclasses.replace(details, last_try=last)
+    shown = _fullest_report(details, last, live, now)
+    application = last.application or (shown and shown.application)
     runs = [dataclasses.replace(run, outline=_as_shown(run.outline, task)) for run in details.runs]
     return rendering.page(
         "task",
         task=task,
-        heading=top,
-        note=note,
+        last_try=last,
+        is_under_way=details.is_under_way,
+        heading=try_heading.choose(details, live, now),
         problems=live.problems,
         age=live.age,
         report=shown,
-        application=task.application or (shown and shown.application),
-        is_shared=task.is_shared or bool(shown and _is_of_work(shown)),
+        lacks_figures=details.is_under_way and live.is_job_over and not (last.ending or last.report),
+        application=application,
+        is_shared=last.wait.state.is_shared if last.wait else bool(application and application.work),
         timeline=shown and _timeline(shown, task),
         result=shown and _result(shown),
-        links=details.links,
         runs=runs,
         run_charts=charts.of_runs([run.outline for run in runs]),
     )
 
 
-def _so_far(state: WaitState, live: Live, now: float) -> Report | None:
-    if live.job and live.job.value:
-        return report.read(Report, live.job.value.report)
-    no_driver = Application(None, state.namespace, None)
-    return None if state.app else Report("running", Timeline(state.began, now), None, no_driver)
+def _fullest_report(details: TaskDetails, last: Try, live: Live, now: float) -> Report | None:
+    """The cluster is read only if the try's own report, if any, does not tell how the job ended."""
+    so_far = live.report.report if live.report else None
+    if last.ending and (live.is_job_over or not so_far):
+        so_far = results.full_report(last.ending, "running", None)
+    if readable := report.read(Report, so_far):
+        return _as_shown(readable, details.task)
+    if last.report:
+        return last.report
+    if details.is_under_way and last.wait and not last.wait.state.app:
+        state = last.wait.state
+        return Report("running", Timeline(state.began, now), None, Application(None, state.namespace, None))
+    return None
 
 
 def _as_shown(stored: Stored, task: StoredTask) -> Stored:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -21,12 +21,16 @@ from airflow_provider_sparkgang.airflow_settings.xcom_owner import IS_OWNER, OWN
 from airflow_provider_sparkgang.job import codec, report
 from airflow_provider_sparkgang.job.report import Application, Outline, Report
 from airflow_provider_sparkgang.job.state import (
+    Ending,
     WaitForWork,
     WaitState,
+    read_event,
     read_state,
 )
 from airflow_provider_sparkgang.runners.outcome import REPORT_XCOM
 from airflow_provider_sparkgang.runners.stored_wait import WAIT_XCOM
+from airflow_provider_sparkgang.runners.task_state import ENDED
+from airflow_provider_sparkgang.ui import tries
 from airflow_provider_sparkgang.ui.task_keys import TaskKey, key_of, select_tasks
 
 RUNS = 30
@@ -82,6 +86,10 @@ class StoredTask:
         return self.state in _LIVE
 
     @property
+    def has_ended(self) -> bool:
+        return self.state in ENDED
+
+    @property
     def work(self) -> str | None:
         """The name of its work in a shared gang, if it has sent any."""
         if self.deferral:
@@ -102,20 +110,42 @@ class Run:
 
 
 @dataclass(frozen=True)
-class TaskDetails:
-    task: StoredTask
-    report: Report | None
-    #: The XCom is there, but is a custom backend's reference, or someone else's value.
-    has_unreadable_report: bool
+class Try:
+    """What a try that has begun has stored so far."""
+
+    number: int
+    report: Report | None = None
+    application: Application | None = None
+    wait: Deferral | None = None
     #: By the link's name.
-    links: dict[str, str]
+    links: dict[str, str] = field(default_factory=dict)
+    #: The XCom is there, but is a custom backend's reference, or someone else's value.
+    has_unreadable_report: bool = False
+    has_unreadable_wait: bool = False
+    #: What its trigger has fired with, until a worker has made the report of it.
+    ending: Ending | None = None
+
+
+@dataclass(frozen=True)
+class TaskDetails:
+    #: Its ``try_number`` is that of the try that its state is about, in each version of Airflow.
+    task: StoredTask
+    #: The latest that a worker has begun.
+    last_try: Try | None
     #: The oldest first.
     runs: list[Run]
+    was_marked_failed: bool = False
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether the last try still goes on."""
+        has_begun = self.last_try is not None and self.last_try.number == self.task.try_number
+        return has_begun and self.task.is_live
 
 
 def live() -> list[StoredTask]:
     with create_session(scoped=False) as session:
-        tasks = _tasks(session, TaskInstance.state.in_(_LIVE))
+        tasks = _tasks(session, _rows(session, TaskInstance.state.in_(_LIVE)))
     return [task for task in tasks if task.is_ours]
 
 
@@ -124,33 +154,64 @@ def named(ids: Collection[tuple[str, str, str]]) -> list[StoredTask]:
     columns = TaskInstance.dag_id, TaskInstance.run_id, TaskInstance.task_id
     conditions = [column.in_({each[index] for each in ids}) for index, column in enumerate(columns)]
     with create_session(scoped=False) as session:
-        return _tasks(session, *conditions, TaskInstance.trigger_id.is_(None))
+        return _tasks(session, _rows(session, *conditions, TaskInstance.trigger_id.is_(None)))
 
 
 def details(key: TaskKey, region: tuple[str, int] | None = None) -> TaskDetails | None:
     """In a loop, ``region`` has the id and the index that select an iteration. By default it is the last."""
     with create_session(scoped=False) as session:
-        same_task = [TaskInstance.run_id == key.run_id, *_in_every_run(key)]
-        task = _chosen(_tasks(session, *same_task), key, region)
-        if not task:
+        row = _chosen(_rows(session, TaskInstance.run_id == key.run_id, *_in_every_run(key)), key, region)
+        if row is None:
             return None
-        own = [TaskInstance.run_id == key.run_id, XComModel.run_id == key.run_id]
-        query = _with_xcoms(key, [REPORT_XCOM, *_LINKS]).where(*own)
-        # As stored: turning a value into objects could import what a task names.
-        values = {row.key: row.value for row in session.execute(query) if key_of(row) == task.key}
-        stored = report.read(Report, values.get(REPORT_XCOM))
+        [task] = _tasks(session, [row])
+        numbers = tries.of(session, row)
+        last_try = _last_try(session, row, task, numbers) if numbers.last_begun else None
+        was_marked_failed = tries.was_marked_failed(session, row, numbers)
         runs = _runs(session, key)
-    urls = {name: values[xcom] for xcom, name in _LINKS.items() if _is_web_address(values.get(xcom))}
-    return TaskDetails(task, stored, REPORT_XCOM in values and not stored, urls, runs)
+    return TaskDetails(replace(task, try_number=numbers.current), last_try, runs, was_marked_failed)
 
 
-def _chosen(tasks: list[StoredTask], key: TaskKey, region: tuple[str, int] | None) -> StoredTask | None:
-    tasks = [task for task in tasks if task.key.map_index == key.map_index]
-    in_a_loop = {task.key.iteration: task for task in tasks if task.key.iteration}
+def _chosen(rows: list[Any], key: TaskKey, region: tuple[str, int] | None) -> Any:
+    by_key = {key_of(row): row for row in rows if key_of(row).map_index == key.map_index}
+    in_a_loop = {each.iteration: row for each, row in by_key.items() if each.iteration}
     if not in_a_loop:
-        return next(iter(tasks), None)
+        return next(iter(by_key.values()), None)
     wanted = [each for each in in_a_loop if region in (None, (each.region_id, each.region_index))]
     return in_a_loop[max(wanted)] if wanted else None
+
+
+def _last_try(session: Any, row: Any, task: StoredTask, numbers: tries.Tries) -> Try:
+    number, keys = numbers.last_begun, [REPORT_XCOM, WAIT_XCOM, links.APPLICATION_XCOM, *_LINKS]
+    is_its_own = [column == value for column, value in zip(XCOM_OWNER, numbers.xcom_owner, strict=True)]
+    query = _select_xcoms([row], keys).where(*is_its_own).execution_options(include_all_attempts=True)
+    values = {xcom.key: xcom.value for xcom in session.execute(query)}
+    stored = report.read(Report, values.get(REPORT_XCOM))
+    # Before Airflow 3.4, a try deletes the XComs of the one before only once it runs.
+    if stored and row.state == "running" and stored.timeline.reported < row.start_date.timestamp():
+        return Try(number)
+    wait = task.deferral or _stored_wait(values.get(WAIT_XCOM), row.dag_id, number)
+    return Try(
+        number,
+        report=stored,
+        application=report.read(Application, values.get(links.APPLICATION_XCOM)),
+        wait=wait,
+        links={name: values[xcom] for xcom, name in _LINKS.items() if _is_web_address(values.get(xcom))},
+        has_unreadable_report=REPORT_XCOM in values and not stored,
+        has_unreadable_wait=WAIT_XCOM in values and not wait,
+        ending=_ending(session, row) if task.is_live and not (stored or task.deferral) else None,
+    )
+
+
+def _ending(session: Any, row: Any) -> Ending | None:
+    """Leaves out the job's result, which a worker may yet have to check for secrets."""
+    with suppress(Exception):  # there is no event, or one in another release's format
+        arguments = session.scalar(select(TaskInstance.next_kwargs).where(TaskInstance.id == row.id))
+        event = read_event(arguments["event"])
+        if isinstance(event, Ending):
+            return Ending(
+                event.state, moments=event.moments, measured=event.measured, work_usage=event.work_usage
+            )
+    return None
 
 
 def _is_web_address(value: object) -> bool:
@@ -172,16 +233,20 @@ def _with_xcoms(key: TaskKey, xcom_keys: Collection[str]) -> Any:
     return query.where(*own, *_in_every_run(key))
 
 
-def _tasks(session: Any, *conditions: Any) -> list[StoredTask]:
+def _rows(session: Any, *conditions: Any) -> list[Any]:
+    names = ("id", "state", "try_number", "operator", "pid", "start_date")
     query = (
-        select_tasks(TaskInstance.id, TaskInstance.state, TaskInstance.try_number, TaskInstance.operator)
-        .add_columns(Trigger)
+        select_tasks(*(getattr(TaskInstance, name) for name in names), Trigger)
         .outerjoin(Trigger, and_(Trigger.id == TaskInstance.trigger_id, Trigger.classpath == _TRIGGER))
         .where(*conditions)
         .options(lazyload("*"))
     )
-    rows = session.execute(query).all()
-    xcoms = _xcoms(session, rows, [links.APPLICATION_XCOM, WAIT_XCOM])
+    return list(session.execute(query))
+
+
+def _tasks(session: Any, rows: list[Any]) -> list[StoredTask]:
+    query = _select_xcoms(rows, [links.APPLICATION_XCOM, WAIT_XCOM])
+    xcoms = {tuple(key_and_owner): value for value, *key_and_owner in session.execute(query)}
     tasks = []
     for row in rows:
         owner = tuple(getattr(row, column.key) for column in OWNER)
@@ -199,14 +264,14 @@ def _tasks(session: Any, *conditions: Any) -> list[StoredTask]:
     return tasks
 
 
-def _xcoms(session: Any, tasks: Collection[Any], keys: Collection[str]) -> dict[tuple[Any, ...], Any]:
-    """Returns XComs by key and owner. A join would read those of every run that Airflow 3.4 has kept."""
-    query = select(XComModel.value, XComModel.key, *XCOM_OWNER).where(
+def _select_xcoms(rows: Collection[Any], keys: Collection[str]) -> Any:
+    """Returns a query for values as stored, since turning one into objects could import what a task names."""
+    # A join would read the XComs of every run that Airflow 3.4 has kept.
+    return select(XComModel.value, XComModel.key, *XCOM_OWNER).where(
         XComModel.key.in_(keys),
-        XComModel.dag_id.in_({task.dag_id for task in tasks}),
-        XComModel.run_id.in_({task.run_id for task in tasks}),
+        XComModel.dag_id.in_({row.dag_id for row in rows}),
+        XComModel.run_id.in_({row.run_id for row in rows}),
     )
-    return {tuple(key_and_owner): value for value, *key_and_owner in session.execute(query)}
 
 
 def _stored_wait(stored: Any, dag_id: str, try_number: int) -> Deferral | None:

@@ -25,7 +25,8 @@ def test_a_job_runs_with_its_gang_and_the_log_shows_each_step(space, scheduler, 
     assert min(result.pop(f"seconds_{part}") for part in ("queued", "starting", "running")) >= 0
     assert (result.pop("result"), result.pop("result_status")) == ({"rows": 412}, "ok")
     usage, report = result.pop("usage"), task.xcom["report"]
-    assert usage["executor"] == {"peak_memory": None, "memory_limit": 5734 * 2**20}
+    sizes = {"memory_limit": 5734 * 2**20, "heap": 4096 * 2**20, "overhead": 1638 * 2**20}
+    assert usage["executor"] == {"peak_memory": None, **sizes}
     assert (report["state"], report["usage"], report["result"]) == ("succeeded", usage, {"rows": 412})
     assert [(each["id"], each["lost"]) for each in report["executors"]] == [(1, None), (2, None)]
     assert usage["core_seconds"] >= 6

@@ -77,6 +77,8 @@ def test_a_stored_event_gives_the_stored_xcom(space, release, name):
     usage = dict(expected.pop("usage", None) or {})  # which has gained keys and sentences since
     for sentence in usage.pop("not_measured", ()):
         assert sentence in found["usage"]["not_measured"]
+    for role in usage.keys() & {"driver", "executor"}:
+        assert usage.pop(role).items() <= found["usage"][role].items()
     assert usage.items() <= (found.get("usage") or {}).items()
     assert expected.items() <= found.items()
 

@@ -10,7 +10,7 @@ from airflow_provider_sparkgang.job import report
 from airflow_provider_sparkgang.job.state import TaskTry, WaitForJob, WaitState
 from airflow_provider_sparkgang.schedulers.snapshot import AppRef
 from airflow_provider_sparkgang.ui.task_keys import TaskKey
-from airflow_provider_sparkgang.ui.tasks import Deferral, Run, Source, StoredTask, TaskDetails
+from airflow_provider_sparkgang.ui.tasks import Deferral, Run, Source, StoredTask, TaskDetails, Try
 
 #: 2027-01-15 08:00:00 UTC
 BEGAN, GIB = 1_800_000_000, 2**30
@@ -97,9 +97,10 @@ def runs(values):
 
 
 def details(value=None, state="success", *, task=None, is_ours=True, links=None, earlier=()):
+    """The details of a task whose first try has begun, and has `value` as its XCom `report`."""
     task, stored = task or StoredTask(KEY, state, 1, is_ours, None, None), report.read(report.Report, value)
-    history = runs([*earlier, value]) if stored else []
-    return TaskDetails(task, stored, bool(value and not stored), links or {}, history)
+    last = Try(1, stored, task.application, task.wait, links or {}, bool(value and not stored))
+    return TaskDetails(task, last, runs([*earlier, value]) if stored else [])
 
 
 def deferred(state, key=KEY):

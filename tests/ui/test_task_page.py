@@ -1,19 +1,24 @@
+import json
+from pathlib import Path
+
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from airflow_provider_sparkgang.common.findings import error
 from airflow_provider_sparkgang.job import results
+from airflow_provider_sparkgang.job.report import Timeline
 from airflow_provider_sparkgang.job.state import WaitForDriver, WaitUntil
 from airflow_provider_sparkgang.queries.capacity import Capacity, Claim, NamespaceUse
 from airflow_provider_sparkgang.queries.live_report import LiveReport
-from airflow_provider_sparkgang.ui import task_page
+from airflow_provider_sparkgang.ui import charts, task_page
 from airflow_provider_sparkgang.ui.cluster_reads import Answer
-from airflow_provider_sparkgang.ui.task_page import Live
+from airflow_provider_sparkgang.ui.live import Live
 from airflow_provider_sparkgang.ui.tasks import StoredTask
 from tests.support.failures import assert_says
-from tests.support.pages import BEGAN, KEY, Page, deferred, details, stored_report, wait_state
+from tests.support.pages import BEGAN, GIB, KEY, Page, deferred, details, stored_report, wait_state
 
+STORED = Path(__file__).parents[1] / "data" / "stored"
 FAILURE = {
     "code": "DriverFailed",
     "message": "executor 2 ran out of memory.\nIts limit was 5.6 GiB.",
@@ -57,14 +62,13 @@ def test_a_finished_try_shows_its_phases_losses_memory_advice_result_and_links()
     assert page.links == ["https://spark.example.com/1"]
 
 
-def test_a_failure_has_its_code_cause_and_remedy_and_the_tab_follows_its_retry():
-    page = tab(details(stored_report(state="failed", failure=FAILURE), "up_for_retry"))
+def test_a_failure_has_its_code_cause_and_remedy():
+    page = tab(details(stored_report(state="failed", failure=FAILURE), "failed"))
 
     assert_says(
         page.text,
         "Failed with DriverFailed (executor out of memory): executor 2 ran out of memory.",
         "Its limit was 5.6 GiB. Fix: raise executor_memory.",
-        "In Airflow the task is now up for retry.",
     )
 
 
@@ -73,7 +77,6 @@ def test_the_report_of_a_try_that_preflight_refused_has_no_timeline():
 
     assert "Failed with DriverFailed" in page.text
     assert "Timeline" not in page.text
-    assert "In Airflow" not in page.text
 
 
 def test_a_try_that_broke_off_beside_its_driver_has_only_its_total_time():
@@ -121,24 +124,87 @@ def test_earlier_runs_are_drawn_to_one_scale_and_link_to_their_tabs():
     }
 
 
+def test_a_result_that_was_lost_is_not_just_left_out():
+    page = tab(details(stored_report(result=None, result_status="too_long")))
+
+    assert "what it wrote is too long" in page.text
+
+
+def test_memory_is_shown_as_its_settings_beside_the_peak():
+    value = stored_report()
+    value["usage"]["driver"] |= {"heap": GIB, "overhead": 384 * 2**20}
+    value["usage"]["executor"] = {
+        "peak_memory": 3 * GIB,
+        "memory_limit": 5 * GIB,
+        "heap": 4 * GIB,
+        "overhead": GIB,
+    }
+
+    assert_says(
+        tab(details(value)).text,
+        "Driver heap 1.0 GiB overhead 384 MiB other 640 MiB 1.0 GiB of 2.0 GiB",
+        "Executor heap 4.0 GiB overhead 1.0 GiB 3.0 GiB of 5.0 GiB",
+    )
+
+
+def test_the_slowest_stages_are_listed():
+    stage = {"seconds": 1860, "tasks": 2000, "longest_task": 97, "median_task": 0.25, "spilled": 3 * GIB}
+    unfinished = {"seconds": 30, "tasks": 1, "longest_task": None, "median_task": None, "spilled": 0}
+    value = stored_report()
+    value["usage"]["stages"] = [
+        stage | {"name": "stage 4 (collect at sales.py:34)"},
+        unfinished | {"name": "stage 5", "has_ended": False},
+    ]
+
+    assert_says(
+        tab(details(value)).text,
+        "Stage 4 (collect at sales.py:34) 31 min 2,000 250 ms 97 s 3.0 GiB",
+        "Stage 5 at least 30 s 1 nothing",
+    )
+
+
 @pytest.mark.parametrize(
-    ("shown", "said"),
+    ("first_task", "phases", "sentence"),
     [
-        (details(stored_report(state="timed_out"), "failed"), "Timed out after 7 min queued"),
-        (details(stored_report(state="skipped"), "skipped"), "Skipped after 7 min queued"),
-        (details(stored_report(state="running")), "did not wait for the job's end"),
-        (details(stored_report(), "failed"), "In Airflow the task is now failed."),
-        (details(stored_report(result=None, result_status="too_long")), "what it wrote is too long"),
-        (details(None, "failed"), "A try leaves none if it is marked or killed"),
-        (details(None, "running"), "In a worker."),
-        (details(None, "up_for_reschedule"), "Between two looks."),
-        (details(None, "queued"), "Waiting for an Airflow worker."),
-        (details(None, None), "Not started."),
-        (details("s3://bucket/report.json"), "custom XCom backend"),
+        (516, "Starting 60 s Until first task 36 s Working 29 min", "96 s until Spark's first task"),
+        (470, "Starting 50 s Working 30 min", "50 s until Spark's first task, and the work 30 min."),
     ],
+    ids=["after the whole gang", "before it"],
 )
-def test_each_other_state_says_what_it_is(shown, said):
-    assert said in tab(shown).text
+def test_sparks_start_is_set_against_its_work(first_task, phases, sentence):
+    value = stored_report()
+    value["timeline"]["first_task"] = BEGAN + first_task
+
+    assert_says(tab(details(value)).text, phases, f"Starting took {sentence}")
+
+
+@pytest.mark.parametrize("seconds", [1, 7, 100, 160, 180, 400, 5000, 9000, 30_000, 500_000])
+def test_the_ticks_of_the_axis_are_exact_and_have_one_unit(seconds):
+    ticks = charts.timeline(Timeline(BEGAN, BEGAN + seconds), [], has_gate=True).ticks
+
+    [unit] = {text.split()[1] for _, text in ticks}
+    shown = [int(text.split()[0]) * {"s": 1, "min": 60, "h": 3600}[unit] for _, text in ticks]
+    assert shown == pytest.approx([seconds * place / 100 for place, _ in ticks], rel=0.001)
+
+
+def test_the_reports_that_earlier_releases_stored_are_shown():
+    releases = [json.loads(path.read_text()) for path in STORED.glob("0.[0-9].json")]
+    reports = [
+        each["xcom"]["report"] for forms in releases for each in forms.values() if "report" in each["xcom"]
+    ]
+
+    pages = [tab(details(each, "success" if each["state"] == "succeeded" else "failed")) for each in reports]
+
+    assert pages
+    for page, value in zip(pages, reports, strict=True):
+        assert_says(page.text, value["state"].capitalize(), "Timeline", value["application"]["driver_pod"])
+        assert "heap" not in page.text
+
+
+def test_one_problem_of_the_cluster_is_shown_once():
+    problem = Answer(problem=error("ClusterUnreachable", "it does not answer.", "start it."))
+
+    assert tab(details(task=deferred(wait_state())), Live(problem, problem)).text.count("start it.") == 1
 
 
 @pytest.mark.parametrize("value", [None, {"state": "done"}, [1], "text", {"\ud800": 1}])
@@ -177,13 +243,17 @@ def test_a_task_of_others_gets_one_line_even_with_an_xcom_of_that_name(value):
             Live(live_job("waiting", "waiting for a node: none matches")),
             "a node: none matches.",
         ),
-        (wait_state(), Live(Answer()), "driver is not in the cluster"),
+        (wait_state(), Live(Answer()), "The job's driver is gone."),
         (
             wait_state(),
             Live(Answer(problem=error("AccessDenied", "no pods.", "grant it."))),
             "Fix: grant it.",
         ),
-        (wait_state(wait=WaitUntil(BEGAN + 600, "it is full")), Live(), "tries again. It is full."),
+        (
+            wait_state(wait=WaitUntil(BEGAN + 600, "it is full")),
+            Live(),
+            "submits its job again. It is full. It tries again at 2027-01-15 08:10 UTC.",
+        ),
         (wait_state(wait=WaitForDriver("theirs"), owner=None), Live(), "looking for the driver of theirs"),
     ],
 )
@@ -207,6 +277,8 @@ def test_all_that_a_job_can_write_stays_text():
         )
 
     value = stored_report(lost=[1], failure=FAILURE)
+    stage = {"name": "", "seconds": 1, "tasks": 1, "longest_task": 1, "median_task": 1, "spilled": 0}
+    value["usage"]["stages"] = [stage]
     clean, page = (
         tab(details(each, earlier=[each])) for each in (value, spoil(value) | {"result_status": "ok"})
     )

@@ -54,9 +54,10 @@ def test_a_try_ends_with_its_usage_in_the_log_the_result_and_the_report(deferrab
 
     [run], report = world.runs(task), task.xcom["report"]
     assert task.tries[0].returned["usage"] == report["usage"]
+    sizes = {"memory_limit": 1433 * MIB, "heap": 1024 * MIB, "overhead": 409 * MIB}
     assert report["usage"] == {
-        "driver": {"peak_memory": 1100 * MIB, "memory_limit": 1433 * MIB},
-        "executor": {"peak_memory": 700 * MIB, "memory_limit": 1433 * MIB},
+        "driver": {"peak_memory": 1100 * MIB, **sizes},
+        "executor": {"peak_memory": 700 * MIB, **sizes},
         "core_seconds": pytest.approx(core_seconds(run), abs=5),
         "memory_seconds": pytest.approx(core_seconds(run) * 1433 / 1024, abs=7),
         "busy_share": pytest.approx(0.31, abs=0.01),

@@ -1,6 +1,8 @@
 // Makes a node equal to another by changing only what differs, so that focus, selection and scrolling stay.
+// An element with data-keep stands for whatever is shown in its place.
 function morph(shown, next) {
   if (shown.nodeType === Node.ELEMENT_NODE) {
+    if (next.hasAttribute("data-keep")) return shown;
     morphAttributes(shown, next);
     morphChildren(shown, next);
   } else if (shown.data !== next.data) {

@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -127,11 +128,19 @@ def test_a_user_follows_a_job_from_the_queues_page_to_its_result_in_both_themes(
     from playwright.sync_api import expect
 
     log_in(browser, site)
-    browser.get_by_role("link", name="Spark", exact=True).click()
+    entry = browser.get_by_role("link", name="Spark", exact=True)
+    assert entry.get_by_text("Spark").evaluate("label => label.scrollWidth <= label.clientWidth")
+    entry.click()
     browser.frame_locator("iframe").get_by_role("link", name="sales.load[0]").click()
     tab = browser.frame_locator('iframe[title="Spark"]')
     expect(tab.locator("h1")).to_contain_text("It is 1st in line (an estimate)")
     expect(tab.locator("h1")).to_contain_text("It gives up at")
+
+    # As Airflow stores the user's choice. Nepal is 5 h 45 min ahead of UTC all year.
+    browser.evaluate("localStorage.setItem('timezone', JSON.stringify('Asia/Kathmandu'))")
+    deadline = tab.locator("h1 time")
+    there = datetime.fromisoformat(deadline.get_attribute("datetime")) + timedelta(hours=5, minutes=45)
+    expect(deadline).to_contain_text(f"{there:%H:%M} GMT+5:45")
 
     expect(tab.locator("body")).to_have_css("color", "rgb(27, 33, 48)")
     browser.evaluate("localStorage.setItem('theme', 'dark')")

@@ -122,3 +122,13 @@ def test_a_page_that_cannot_refresh_says_why_and_since_when_until_it_can(browser
     browser.clock.fast_forward(60_000)
     expect(browser.locator("a")).to_have_text("b")
     expect(notice).to_be_hidden()
+
+
+def test_a_part_that_the_server_cannot_draw_for_the_moment_stays(browser):
+    server = Server(browser, '<div id="try-1">Timeline</div>')
+
+    server.refresh('<div id="try-1" data-keep></div>')
+    assert browser.locator("main").inner_text() == "Timeline"
+
+    server.refresh('<div id="try-2" data-keep></div>')
+    assert browser.locator("main").inner_text() == ""
