@@ -34,6 +34,7 @@ def gangs(tiny):
     with quiet_space() as space:
         yield from of_a_crowd(space, [2, 4, 8] if tiny else crowd.mixed_sizes(30))
         yield in_a_stream(Space(space.sandbox, space.sandbox.create_namespace("stream")), tiny)
+        yield from in_an_endless_stream(space.sandbox, tiny)
         yield beside_a_large_gang(space, tiny)
 
 
@@ -47,6 +48,23 @@ def in_a_stream(space, tiny):
     places = [order.index(endings[index].state.app.driver) for index in large]
     passed_by = max(place - index for place, index in zip(places, large, strict=True))
     return Figure("Later jobs that passed a large gang", passed_by, detail=f"of {len(sizes) - 1 - large[-1]}")
+
+
+def in_an_endless_stream(sandbox, tiny):
+    """The stream ends only when the large gang has started, or has waited twice as long as it may."""
+    gangs = {
+        "9 small pods": {"num_executors": 8},
+        "3 whole nodes": {"num_executors": 3, "executor_cores": 3},
+    }
+    for number, (name, large) in enumerate(gangs.items()):
+        space = Space(sandbox, sandbox.create_namespace(f"endless-{number}"))
+        large, head_start, work = ({"num_executors": 1}, 0, 1) if tiny else (large, 12, 6)
+        endings, seen, waited = crowd.beside_a_stream(space, large, head_start=head_start, work=work)
+        assert all(isinstance(each, Succeeded) for each in endings), endings
+        assert not seen.stopped
+        assert all(seen.started[each.state.app.driver] >= each.state.app.executors for each in endings)
+        target, detail = ("≤", crowd.LONGEST_STREAM // 2), f"{len(endings) - 1} small jobs had come by then"
+        yield Figure(f"A gang of {name} starts in an endless stream", waited, "s", target, detail)
 
 
 def beside_a_large_gang(space, tiny):
