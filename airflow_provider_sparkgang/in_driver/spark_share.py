@@ -91,6 +91,8 @@ class Share:
     def _end_some(self, *, interrupt: bool) -> bool:
         """Returns whether anything was left. Each kind can start the next, so they are read in this order."""
         context = self._spark.context
+        if interrupt:  # a daemon that the script has forked may keep its connection, and so a thread
+            self._close_gateway()
         has_calls = False
         for thread in each(self._threads):
             if thread.isAlive():
@@ -108,6 +110,7 @@ class Share:
     def _close_gateway(self) -> None:
         if self._server is not None:
             self._server.shutdown()
+            self._server = None
 
     def _uncache(self) -> None:
         """A later task would get these rows for the same query, even if their files had changed."""

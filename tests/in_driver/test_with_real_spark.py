@@ -226,6 +226,23 @@ def test_a_stop_or_a_crash_ends_the_tasks_jobs_and_processes_and_no_others(gang,
     eventually(lambda: not any(map(is_running, pids)), seconds=10)
 
 
+def test_a_daemon_that_keeps_the_tasks_connection_does_not_hold_back_its_outcome(gang, tmp_path):
+    script = f"""{SESSION}
+reading, writing = os.pipe()
+if os.fork() == 0:
+    os.setsid()
+    os.write(writing, b".")
+    wait_for(sys.argv[1])
+    os._exit(0)
+os.read(reading, 1)
+print("done")
+"""
+    try:
+        assert gang.succeeded(gang.send(script, arguments=[str(tmp_path / "go")])) == ["done"]
+    finally:
+        (tmp_path / "go").touch()
+
+
 def test_two_streams_call_back_their_own_processes_and_end_with_them(gang, tmp_path):
     script = f"""{SESSION}
 def batch(rows, number):
