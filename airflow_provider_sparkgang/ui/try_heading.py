@@ -128,9 +128,10 @@ def _under_way(details: TaskDetails, last: Try, live: Live, now: float) -> Headi
 def _without_a_wait(details: TaskDetails, last: Try) -> Heading:
     if details.task.state == "deferred":
         return Heading("other", "Deferred,", "with a trigger that cannot be read. Its log shows the job.")
-    if last.application or last.has_unreadable_wait:
-        why = "Its worker has an older release, or its XComs are kept elsewhere. Its log shows the job."
-        return Heading("other", "Under way.", why)
+    if last.has_unreadable_wait:
+        return Heading("other", "Under way.", "Its XComs cannot be read here, so only its log shows the job.")
+    if last.application:  # the wait is stored a moment later, or never by an older release
+        return Heading("other", "Under way.", "Its log shows the job.")
     if details.task.is_sensor:
         return Heading("waiting", "Waiting", "for the job to get a driver.")
     if details.task.state == "running":

@@ -45,7 +45,7 @@ LAST = {
     "job": Try(1, wait=JOB),
     "work": Try(1, wait=WORK),
     "0.2's job": Try(1, application=report.Application("spark-1", "spark", "daily-driver")),
-    "unreadable": Try(1, has_unreadable_report=True),
+    "unreadable": Try(1, has_unreadable_report=True, has_unreadable_wait=True),
     "success": reported("succeeded"),
     "failure": reported("failed", "DriverFailed"),
     "lost sight": reported("failed", "ClusterUnreachable"),
@@ -88,8 +88,8 @@ deferred|1|job|runs|running|Running for 32 min with 2 executors.
 up_for_reschedule|1|job|runs|running|Running for 32 min with 2 executors.
 running|1|work|work runs|running|Running in a shared gang with 2 executors.
 deferred|1|nothing||other|Deferred, with a trigger that cannot be read. Its log shows the job.
-running|1|0.2's job||other|Under way. Its worker has an older release, or its XComs are kept elsewhere. \
-Its log shows the job.
+running|1|0.2's job||other|Under way. Its log shows the job.
+running|1|unreadable||other|Under way. Its XComs cannot be read here, so only its log shows the job.
 queued|1|job|succeeded|other|The job has ended. Its task is about to report how. \
 The task waits for an Airflow worker.
 running|1|job|gone|other|The job's driver is gone. Its task is about to report how the job ended. \

@@ -36,3 +36,5 @@ def test_no_word_is_broken_and_nothing_sticks_out(browser, width):
 
     assert browser.evaluate(BROKEN_WORDS) == []
     assert browser.evaluate("document.documentElement.scrollWidth") == width
+    for table in browser.locator(".scrolls").all():
+        assert table.evaluate("table => table.scrollWidth <= table.clientWidth")
