@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from airflow_provider_sparkgang.common import labels, pods
-from airflow_provider_sparkgang.common.resources import Manifest, Resources, add, pod_resources
+from airflow_provider_sparkgang.common.resources import Manifest, Resources, add, describe, pod_resources
 from airflow_provider_sparkgang.common.wait_log import HOLDERS, Holder, Place
 
 
@@ -31,6 +31,8 @@ class Member:
     priority: int = 0
     #: ``name`` is that of an Airflow task.
     is_task: bool = False
+    #: The label that tells which Airflow has submitted it.
+    installation: str = ""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,13 @@ class QueueLine:
         )
 
 
+def room(limit: Resources, used: Resources, *, is_exact: bool = True) -> str:
+    """Says what is free in a queue. A limit alone reads as if the gang fits."""
+    free = {name: max(0, amount - used.get(name, 0)) for name, amount in limit.items()}
+    at_most = "" if is_exact else "at most "
+    return f"the queue has {at_most}{describe(free)} free of {describe(limit)}"
+
+
 def grouped(
     stored: Iterable[Manifest], key_of: Callable[[Manifest], str | None]
 ) -> dict[str, list[Manifest]]:
@@ -100,4 +109,5 @@ def of_pods(key: str, group: Sequence[Manifest], size: Resources | None = None) 
         pods.epoch((running or {}).get("startedAt")) if is_spark else None,
         first["spec"].get("priority", 0),
         labels.DAG_ID in pods.labels(first),
+        pods.labels(first).get(labels.INSTALLATION, ""),
     )

@@ -92,7 +92,11 @@ def test_queue_timeout(fails, space):
     queue = space.queue("volcano", cpu=4, memory="8Gi")
     failures.hold(space, "forgotten", queue, cpu="2", memory="1Gi")
     job = space.job(scheduler=Volcano(queue=queue), queue_timeout=failures.SHORT)
-    words = "needs 3 cores, 4.2 GiB", "allows 4 cores, 8 GiB", "forgotten, which has no pods (2 cores, 1 GiB)"
+    words = (
+        "needs 3 cores, 4.2 GiB",
+        "2 cores, 7 GiB free of 4",
+        "forgotten, which has no pods (2 cores, 1 GiB)",
+    )
     fails("QueueTimeout", *words, retried=True, **job)
     eventually(lambda: not space.drivers())
 

@@ -133,7 +133,7 @@ def test_airflow_63824_and_data_on_eks_690_a_queued_job_is_removed_with_its_reas
     holder = space.hook().submit(**full)["driver_pod"]
     job = space.job(scheduler=options, num_executors=1, queue_timeout=SHORT, startup_timeout=1)
 
-    words = "0 of 2 placeholders placed", "needs 2 cores", "allows 4 cores, with 4 cores in use", "held by"
+    words = "0 of 2 placeholders placed", "needs 2 cores", "has 0 cores free of 4 cores", "held by"
     ends_in(space, "QueueTimeout", *words, released=False, **job)
 
     eventually(
@@ -204,7 +204,7 @@ class TestOneNodeOf16Cores:
         job = space.job({"waitForExecutors": 1}, {"spark.executor.cores": 9})
 
         with failures.submitting(space, *failures.line(job, *flags)) as whole:
-            text = whole.until("the queue allows 200 cores; the nodes have too little free")
+            text = whole.until("free of 200 cores; the nodes have too little free")
         status, answer = space.command("submit", *failures.line(job, *flags, "--min-executors", "1"))
 
         assert_says(text, "for the cluster", "the gang needs 100 cores", "What helps", "min_executors=1")

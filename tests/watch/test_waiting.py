@@ -62,7 +62,9 @@ class TestJobsOfOthers:
         failures.pod_group(space, "theirs", queue=queue, minResources={"cpu": "2", "memory": "2Gi"})
         name = self.submit(space, "volcano", conf={f"{K8S}driver.annotation.{GROUP}": "theirs"})
         reason = self.why(space, name, "waiting")["reason"]
-        assert_says(reason, "needs 2 cores, 2 GiB", "allows 2 cores", "orphan, which has no pods (2 cores)")
+        assert_says(
+            reason, "needs 2 cores, 2 GiB", "0 cores free of 2 cores", "orphan, which has no pods (2 cores)"
+        )
 
     def test_a_volcano_job_names_a_group_that_nobody_created(self, space):
         name = self.submit(space, "volcano", conf={f"{K8S}driver.annotation.{GROUP}": "theirs"})
@@ -83,9 +85,7 @@ class TestJobsOfOthers:
             )
         )
         answer = self.why(space, name, "waiting", "--yunikorn-rest-url", space.sandbox.yunikorn_rest_url)
-        assert_says(
-            answer["reason"], "runs 1 of at most 1 applications", "allows 16 cores, with 3 cores in use"
-        )
+        assert_says(answer["reason"], "runs 1 of at most 1 applications", "13 cores free of 16 cores")
 
     def test_a_job_without_a_gang_scheduler_failed_with_its_exception(self, space):
         log = 'Exception in thread "main" java.lang.IllegalStateException: no input'

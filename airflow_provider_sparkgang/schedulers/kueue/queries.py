@@ -272,4 +272,5 @@ def _member(workload: Manifest, its_pods: list[Manifest] | None) -> lines.Member
         pods.epoch(pods.condition(workload, "Admitted").get("lastTransitionTime")) if is_admitted else None,
         workload["spec"].get("priority", 0),
         labels.DAG_ID in pods.labels(workload) or bool(seen and seen.is_task),
+        pods.labels(workload).get(labels.INSTALLATION, ""),
     )

@@ -12,7 +12,7 @@ from airflow_provider_sparkgang.common.findings import Finding, error, warning
 from airflow_provider_sparkgang.common.formatting import count
 from airflow_provider_sparkgang.common.resources import Manifest, describe
 from airflow_provider_sparkgang.common.wait_log import Place
-from airflow_provider_sparkgang.schedulers.kueue import readiness
+from airflow_provider_sparkgang.schedulers.kueue import readiness, wording
 from airflow_provider_sparkgang.schedulers.kueue import vocabulary as kueue
 from airflow_provider_sparkgang.schedulers.kueue.queries import CREATE_QUEUE, smaller
 from airflow_provider_sparkgang.schedulers.snapshot import (
@@ -25,7 +25,6 @@ from airflow_provider_sparkgang.schedulers.snapshot import (
     scheduling_message,
 )
 
-_POD_SET = re.compile(r"couldn't assign flavors to pod set \S+: ")
 _TOO_LARGE = re.compile(r"insufficient quota for (\S+) in flavor ([^\s,]+)")
 _BUSY = re.compile(r"insufficient unused quota for \S+ in flavor ([^\s,]+)")
 _UNSUITED = re.compile(r"untolerated taint .*? in flavor ([^\s,;]+)|flavor (\S+) doesn't match node affinity")
@@ -103,8 +102,8 @@ def eviction(app: AppRef, snapshot: Snapshot) -> Eviction | None:
     record = pods.condition(snapshot.driver or {}, "TerminationTarget") or (events[-1] if events else {})
     if not record:
         return None
-    said = str(record.get("message", "")).partition("; preemptor path")[0]
-    words = f"Kueue: {said}"
+    said = str(record.get("message", ""))
+    words = wording.why_evicted(said)
     if said.startswith("Preempted"):
         remedy = "give the job a higher Kueue(priority_class=), or a ClusterQueue that does not preempt."
         return Eviction(words, remedy, requeue=True)
@@ -184,22 +183,23 @@ def _never_admitted(app: AppRef, snapshot: Snapshot, workload: Manifest) -> Iter
     said = pods.condition(workload, "QuotaReserved").get("message", "")
     heading = f"the gang needs {describe(app.total or kueue.size_of(workload), exact=True)}, and"
     if re.search(r"Queue \S+ doesn't exist|doesn't match ClusterQueue selector", said):
-        finding = error("QueueInvalid", f"the queue {app.queue} does not take the job.\n{said}", CREATE_QUEUE)
-        yield Problem("no-queue", finding, grace=_GRACE_SECONDS)
-    for reasons in _POD_SET.split(said)[1:] if "Pending the preemption" not in said else ():
+        message = f"the queue {app.queue} does not take the job: {wording.why_not_admitted(said)}."
+        yield Problem("no-queue", error("QueueInvalid", message, CREATE_QUEUE), grace=_GRACE_SECONDS)
+    for reasons in wording.POD_SET.split(said)[1:] if "Pending the preemption" not in said else ():
         too_large = _TOO_LARGE.findall(reasons)
         unsuited = {first or second for first, second in _UNSUITED.findall(reasons)}
         ruled_out = unsuited | {flavor for _, flavor in too_large}
         # Kueue may have begun its search in the middle of the flavors.
         known = snapshot.survey.get("flavors", {}).get(too_large[0][0] if too_large else "cpu", set())
         is_hopeless = ruled_out and ruled_out >= known | set(_BUSY.findall(reasons))
+        why = wording.why_not_admitted(reasons.removesuffix("; "))
         if "unavailable in ClusterQueue" in reasons or (is_hopeless and too_large):
-            message = f"{heading} can never fit in queue {app.queue}.\n{said}"
+            message = f"{heading} can never fit in queue {app.queue}: {why}."
             yield Problem(
                 "size", error("QuotaTooSmall", message, f"raise the queue's quota, or {_smaller(app)}")
             )
         elif is_hopeless:
-            message = f"no flavor of queue {app.queue} suits the job's pods.\n{said}"
+            message = f"no flavor of queue {app.queue} suits the job's pods: {why}."
             remedy = "change the pods' node selectors or tolerations, or name another queue."
             yield Problem("flavor", error("QueueInvalid", message, remedy), grace=_GRACE_SECONDS)
 
@@ -230,10 +230,9 @@ def _wait(app: AppRef, workload: Manifest | None) -> tuple[str, str]:
             if each["state"] != "Ready"
         )
         return f"waiting for the admission checks of queue {app.queue}: {checks or 'none'}", _wait_longer(app)
-    # The numbers of the last pod set include those before it.
-    said = _POD_SET.split(pods.condition(workload, "QuotaReserved").get("message", ""))[-1]
+    said = pods.condition(workload, "QuotaReserved").get("message", "")
     is_alone = len(workload["spec"]["podSets"]) == 1
     needs = f"the {'driver' if is_alone else 'gang'} needs {describe(app.total or kueue.size_of(workload))}"
     is_held = re.search(r"Queue \S+ is (inactive|stopped)", said)
     remedy = "check the stopPolicy and the flavors of that queue." if is_held else _wait_longer(app)
-    return f"{queue}: {needs}" + (said and f"; Kueue says: {said}"), remedy
+    return f"{queue}: {needs}" + (said and f"; {wording.why_not_admitted(said)}"), remedy

@@ -162,6 +162,7 @@ async def survey_queue(api: Api, app: AppRef, neighbours: Iterable[Manifest]) ->
         survey["missing"] = queue is None
         if queue:
             survey |= {"state": _state(queue), "capability": _capability(name, {name: queue})}
+            survey["allocated"] = amounts(queue, "allocated", "status")
     for namespace in (None, app.namespace):
         with contextlib.suppress(ApiError):
             groups = await api.list(POD_GROUP, namespace)
@@ -239,4 +240,5 @@ def _member(
         seen.started if seen else None,
         values.get(_class_of(group), 0),
         name == labels.whose(group, ""),
+        pods.labels(group).get(labels.INSTALLATION, ""),
     )

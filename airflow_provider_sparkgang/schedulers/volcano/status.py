@@ -5,13 +5,15 @@ a wait is in a Normal Event.
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from airflow_provider_sparkgang.common import early_pods, pods
 from airflow_provider_sparkgang.common.findings import Finding, error
 from airflow_provider_sparkgang.common.formatting import count
-from airflow_provider_sparkgang.common.resources import Manifest, describe, exceeding
+from airflow_provider_sparkgang.common.resources import Manifest, add, describe, exceeding, largest
 from airflow_provider_sparkgang.common.wait_log import Place
+from airflow_provider_sparkgang.schedulers import lines
 from airflow_provider_sparkgang.schedulers.gang import SMALLER_DRIVER, wait_longer
 from airflow_provider_sparkgang.schedulers.snapshot import (
     PICKUP_SECONDS,
@@ -184,6 +186,15 @@ def _grow(app: AppRef) -> str:
     return f"add nodes. {GROW_FIRST}" if app.executors else f"add nodes, or {SMALLER_DRIVER}"
 
 
+def _room(survey: Mapping[str, Any]) -> str:
+    """The queue's own status omits what admitted gangs have reserved, and the line may omit namespaces."""
+    holders = survey["line"].holders.values() if "line" in survey else ()
+    used = add(*(each.holds for each in holders))
+    if survey.get("is_complete"):
+        return lines.room(survey["capability"], used)
+    return lines.room(survey["capability"], largest(used, survey.get("allocated", {})), is_exact=False)
+
+
 def _wait(app: AppRef, snapshot: Snapshot) -> tuple[str, str]:
     queue, survey = _queue(app, snapshot), snapshot.survey
     need = app.total or amounts(snapshot.group, "minResources")
@@ -200,9 +211,10 @@ def _wait(app: AppRef, snapshot: Snapshot) -> tuple[str, str]:
     cause = causes[-1] if causes else ""
     # Volcano blames the cluster first, although more nodes would not help.
     if limit := survey.get("capability"):
-        needs += f"; the queue allows {describe(limit)}"
         if exceeding(need, limit):
-            return f"waiting for queue {queue}: {needs}, so it never fits", "raise the queue's capability."
+            never = f"{needs}; the queue allows {describe(limit)}, so it never fits"
+            return f"waiting for queue {queue}: {never}", "raise the queue's capability."
+        needs += f"; {_room(survey)}"
     if cause.startswith("resource in cluster is overused"):
         return f"{_FOR_CLUSTER}: {needs}; the nodes have too little free", _grow(app)
     if cause.startswith("resource quota insufficient"):

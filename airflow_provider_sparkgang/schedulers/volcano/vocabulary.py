@@ -11,7 +11,7 @@ GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 
 
-def amounts(obj: Manifest | None, field: str) -> Resources:
-    """Of a group's or a queue's spec. The CRDs let a negative amount in, which anyone may have written."""
-    written = ((obj or {}).get("spec") or {}).get(field) or {}
+def amounts(obj: Manifest | None, field: str, part: str = "spec") -> Resources:
+    """Of a group or a queue. The CRDs let a negative amount in, which anyone may have written."""
+    written = ((obj or {}).get(part) or {}).get(field) or {}
     return parse({name: amount for name, amount in written.items() if not str(amount).startswith("-")})

@@ -289,6 +289,7 @@ def _members(applications: list[Manifest]) -> Iterator[lines.Member]:
                 application.get("startTime", 0) / 1e3 if runs else None,
                 application.get("maxRequestPriority", 0) if application.get("requests") else 0,
                 labels.DAG_ID in own,
+                own.get(labels.INSTALLATION, ""),
             )
 
 

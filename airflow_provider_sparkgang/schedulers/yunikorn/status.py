@@ -24,6 +24,7 @@ from airflow_provider_sparkgang.common.resources import (
     times,
 )
 from airflow_provider_sparkgang.common.wait_log import Place
+from airflow_provider_sparkgang.schedulers import lines
 from airflow_provider_sparkgang.schedulers.gang import Placeholders, smaller, wait_longer
 from airflow_provider_sparkgang.schedulers.snapshot import (
     PICKUP_SECONDS,
@@ -352,8 +353,7 @@ def _wait(
         return line, remedy
     reason = snapshot.survey.get("full") or reason
     if limit := cpu_and_memory(snapshot.survey.get("limit", {})):
-        used = {name: snapshot.survey["used"].get(name, 0) for name in limit}
-        load = f"the queue allows {describe(limit)}, with {describe(used)} in use"
+        load = lines.room(limit, snapshot.survey["used"])
         # The Event's numbers are those of the moment when the wait began.
         reason = load if reason.startswith("queue ") or not reason else f"{reason}; {load}"
     subject = f"queue {queue}" if queue else "its queue"

@@ -200,7 +200,11 @@ def test_two_real_spark_jobs_take_turns_through_real_airflow(queue, tmp_path):
         for task in ("native", "spark-submit"):
             print(log(task)[-3000:])
             assert_says(
-                log(task), "own Workload", "more needed", "driver and 2 executors running", "total 5050"
+                log(task),
+                "own Workload",
+                "more must come free",
+                "driver and 2 executors running",
+                "total 5050",
             )
         assert states() == ["success"] * 2
 
@@ -218,7 +222,7 @@ def test_an_urgent_job_preempts_one_that_runs_and_one_that_has_not_started_queue
     for name, value in (("high", 100), ("highest", 200)):
         queue.apply("WorkloadPriorityClass", f"{queue.name}-{name}", value=value)
     running = queue.submit("low", rounds=None)
-    running.wait_for_log("more needed")
+    running.wait_for_log("more must come free")
     queue.open()
     running.wait_for_log("the driver runs")
 
@@ -236,7 +240,7 @@ def test_an_urgent_job_preempts_one_that_runs_and_one_that_has_not_started_queue
     queue.kubectl("create", "configmap", "go", "--from-literal=now=")
 
     assert (failure["code"], failure["cause"]) == ("DriverLost", "preempted")
-    assert "Preempted to accommodate" in failure["message"]
+    assert "Kueue preempted the job" in failure["message"]
     urgent.succeeds()
     slow.succeeds()
     queue.assert_nothing_is_left()
@@ -267,7 +271,7 @@ def test_a_job_scales_down_and_up_again_and_its_kept_driver_holds_no_quota(queue
     queue.fill()
     account, conf = queue.account("own", change), DYNAMIC | {"spark.executor.instances": 0}
     job = queue.submit("a", "--keep-driver=always", rounds="2,1,2", conf=conf, kubeconfig=account)
-    job.wait_for_log("more needed")
+    job.wait_for_log("more must come free")
     queue.open()
 
     job.wait_for_log("round 0 had 2 executors")
@@ -285,7 +289,7 @@ def test_with_no_client_a_job_still_runs_and_frees_its_quota_and_a_deleted_drive
     queue.fill()
     for name in ("deleted", "runs"):
         job = queue.submit(name)
-        job.wait_for_log("more needed")
+        job.wait_for_log("more must come free")
         job.kill()
 
     queue.kubectl("delete", "pod", "-l", "spark-app-name=deleted,spark-role=driver", "--timeout=60s")
@@ -334,11 +338,13 @@ def test_a_driver_that_a_default_queue_gates_is_explained(queue):
     queue.apply("Pod", "theirs", {"spark-role": "driver"}, "v1", spec={"containers": [container]})
 
     reason = eventually(
-        lambda: "Kueue says" in (reason := queue.command("why", "theirs")["reason"]) and reason
+        lambda: "must come free" in (reason := queue.command("why", "theirs")["reason"]) and reason
     )
 
     assert_says(job.log, "GatedByKueue", "a LocalQueue named default")
-    assert_says(reason, "queue default", "2nd in line", "held by pod notebook", "100m more needed")
+    assert_says(
+        reason, "queue default", "2nd in line", "held by pod notebook", "0.1 cores more must come free"
+    )
     job.kill()
     queue.kubectl("delete", "pods", "--all")
 
@@ -346,7 +352,7 @@ def test_a_driver_that_a_default_queue_gates_is_explained(queue):
 def test_executors_that_exit_with_0_free_no_quota_under_a_driver_with_min_executors_0(queue):
     queue.fill()
     job = queue.submit("a", "--min-executors=0", rounds="1,2")
-    job.wait_for_log("more needed")
+    job.wait_for_log("more must come free")
     queue.open()
 
     job.wait_for_log("round 0 had 1 executors")
@@ -367,7 +373,7 @@ def test_a_topology_and_a_provisioning_parameter_reach_the_workload(queue):
     }
     with queue.history() as changes:
         job = queue.submit("a", conf=TWO | asked)
-        job.wait_for_log("more needed")
+        job.wait_for_log("more must come free")
         workload = queue.workload(queue.driver("a"))
         queue.open()
         job.succeeds()
@@ -388,7 +394,7 @@ def test_kueues_timeout_evicts_no_working_job_that_a_task_watches_and_frees_a_fi
     jobs = {name: queue.submit(name, rounds=None) for name in ("short", "alone", "stopped", "unwatched")}
     jobs["finished"] = queue.submit("finished", "--min-executors=1", rounds="1")
     for job in jobs.values():
-        job.wait_for_log("more needed")
+        job.wait_for_log("more must come free")
     jobs["finished"].kill()
     queue.open()
     watched = ("short", "alone", "stopped")

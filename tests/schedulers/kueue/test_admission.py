@@ -93,7 +93,7 @@ def test_a_job_waits_in_line_behind_a_holder_and_then_runs_and_leaves_nothing(sp
         [seed] = kueue.seeds()
         kueue.say(driver, QuotaReserved=FULL)
         attempt.logs("1st in line (an estimate); held by dag.holder (3 cores")
-        attempt.logs("the gang needs 3 cores, 4.2 GiB; Kueue says: insufficient unused quota")
+        attempt.logs("the gang needs 3 cores, 4.2 GiB; 2 cores more must come free in flavor a")
         rows, why = space.hook().queue(**where)["jobs"], space.hook().status("dag.sales", **where)
         holds = [job["holds"].get("cpu") for job in space.hook().sweep(**where)["jobs"]]
         assert space.hook().kill(pods.name(holder), **where)
@@ -113,7 +113,7 @@ def test_a_job_waits_in_line_behind_a_holder_and_then_runs_and_leaves_nothing(sp
         ("dag.holder", "running", None, 0),
         ("dag.sales", "waiting", 1, 7),
     ]
-    assert_says(rows[1]["reason"] + why["reason"], "2 more needed", "held by dag.holder")
+    assert_says(rows[1]["reason"] + why["reason"], "2 cores more must come free", "held by dag.holder")
     assert sorted(holds) == ["2", "3"]
     kueue.assert_released()
 

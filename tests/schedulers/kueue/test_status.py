@@ -17,9 +17,7 @@ from tests.support.scheduler_replay import RECORDINGS
 from tests.support.status_replay import Job, lines_of
 
 VERSION = "kueue-0.19"
-_TURN = (
-    r"waiting for queue etl: the gang needs 0.49 GiB; Kueue says: insufficient unused .* 400Mi more needed"
-)
+_TURN = r"waiting for queue etl: the gang needs 0.49 GiB; 0.39 GiB more must come free in flavor "
 _CANCELLED = ("DriverLost", "Kueue: Workload is deleted.*find who changed Workload")
 
 #: Scenario and job: the outcome, and a pattern for the log.
@@ -34,14 +32,14 @@ EXPECTED = {
     "executor-replaced a": ("running", ""),
     "grows-and-shrinks a": ("running", ""),
     "driver-fails-and-leaves-executors a": ("DriverFailed", "exit code 1"),
-    "preempted a": ("DriverLost", "Kueue: Preempted to accommodate a workload.*higher Kueue"),
-    "preempted b": ("running", "Pending the preemption of 1 workload"),
+    "preempted a": ("DriverLost", "Kueue preempted the job for a job that comes first.*higher Kueue"),
+    "preempted b": ("running", "Kueue is preempting 1 job to make room"),
     "cancelled a": _CANCELLED,
     "cancelled b": _CANCELLED,
     "driver-deleted-while-queued a": ("running", ""),
     "driver-deleted-while-queued b": ("DriverLost", "was deleted before it ended"),
-    "never-fits a": ("QuotaTooSmall", r"needs 700Mi, and can never fit .* > maximum capacity \(600Mi\)"),
-    "never-fits b": ("QueueInvalid", "LocalQueue typo doesn't exist"),
+    "never-fits a": ("QuotaTooSmall", "can never fit .* for 700Mi of memory, and it allows 600Mi"),
+    "never-fits b": ("QueueInvalid", "LocalQueue typo does not exist"),
 }
 
 
@@ -187,7 +185,7 @@ def test_admission_checks_and_holds_are_named():
     }
 
     assert checked.reason.endswith("admission checks of queue etl: provision is Pending (waiting for nodes)")
-    assert "LocalQueue etl is inactive. What helps: check the stopPolicy" in held.reason
+    assert "LocalQueue etl is inactive, and admits no job. What helps: check the stopPolicy" in held.reason
     assert "Workload a is not active" in status_with([], active=False).reason
     assert status_with([rejected], active=False).failure.message == "Kueue has given up Workload a.\nno"
 
