@@ -1,1 +1,1 @@
-"""``sparkgang cost``: what Spark tasks have requested, from the reports in Airflow's database."""
+"""What Spark tasks have requested, from their reports, for ``sparkgang cost`` and the Spark pages."""

@@ -144,7 +144,7 @@ class Ledger:
 
 def _measured(by: Try, usage: Usage, gang: Gang) -> Charge:
     core_seconds, memory_seconds = usage.core_seconds or 0, usage.memory_seconds
-    if memory_seconds is None:  # release 0.2 measured only cores
+    if memory_seconds is None:  # a stored report may have only cores
         cores, memory = _size(gang)
         memory_seconds = core_seconds * memory / cores if cores else 0
     idle = None if usage.busy_share is None else max(0, 1 - usage.busy_share)

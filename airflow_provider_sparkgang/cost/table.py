@@ -40,17 +40,30 @@ def _notes(answer: Mapping[str, Any]) -> list[str]:
         notes.append(
             f"A table has at most the {_ROWS} largest. --json has all {len(answer['tasks']):,} tasks."
         )
-    if total["tries_without_report"]:
+    return notes + not_counted(
+        tries=total["tries"],
+        without_report=total["tries_without_report"],
+        of_unknown_length=answer["tries_of_unknown_length"],
+        counts_earlier_tries=answer["counts_earlier_tries"],
+    )
+
+
+def not_counted(
+    *, tries: int, without_report: int, of_unknown_length: int, counts_earlier_tries: bool
+) -> list[str]:
+    """Returns a sentence for each kind of try that the sums lack."""
+    notes = []
+    if without_report:
         notes.append(
-            f"Not counted: {total['tries_without_report']:,} of {total['tries']:,} tries with no report, as "
-            "after a mark, a clear or a kill, or with a custom XCom backend."
+            f"Not counted: {without_report:,} of {tries:,} tries with no report, as after a mark, a clear or "
+            "a kill, or with a custom XCom backend."
         )
-    if answer["tries_of_unknown_length"]:
+    if of_unknown_length:
         notes.append(
-            f"Not counted: {answer['tries_of_unknown_length']:,} of {total['tries']:,} tries that did not "
-            "see how long their job ran, as with wait_for_completion=False."
+            f"Not counted: {of_unknown_length:,} of {tries:,} tries that did not see how long their job ran, "
+            "as with wait_for_completion=False."
         )
-    if not answer["counts_earlier_tries"]:
+    if not counts_earlier_tries:
         notes.append(
             "Only the latest try of each task counts, since Airflow keeps the others only from 3.4 on."
         )

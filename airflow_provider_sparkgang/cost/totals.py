@@ -10,6 +10,10 @@ from airflow_provider_sparkgang.cost.charges import Charge, CostReport, Ledger, 
 
 _HOUR, _DAY = 3600, 86400
 
+Reports = Iterable[tuple[Try, CostReport]]
+#: A DAG, a task, whether its operator is surely ours, and how many of its tries have ended.
+TryCount = tuple[str, str, bool, int]
+
 
 @dataclass(frozen=True)
 class Period:
@@ -73,13 +77,42 @@ class _Sums:
         }
 
 
-def answer(
-    period: Period,
-    reports: Iterable[tuple[Try, CostReport]],
-    try_counts: Iterable[tuple[str, str, bool, int]],
-) -> dict[str, Any]:
+def answer(period: Period, reports: Reports, try_counts: Iterable[TryCount]) -> dict[str, Any]:
     """``reports`` begin with the earlier period, and ``try_counts`` are of this one alone."""
-    ledger, reported = _read(period, reports)
+    seen = _Seen()
+    for by, report in reports:
+        seen.add(period, by, report)
+    return _answer(period, seen, try_counts)
+
+
+def by_dag(period: Period, reports: Reports, try_counts: Iterable[TryCount]) -> dict[str, dict[str, Any]]:
+    """Returns an ``answer`` for each DAG that has Spark tasks. No job and no shared gang is of two DAGs."""
+    seen: defaultdict[str, _Seen] = defaultdict(_Seen)
+    for by, report in reports:
+        seen[by.dag_id].add(period, by, report)
+    counts: defaultdict[str, list[TryCount]] = defaultdict(list)
+    for each in try_counts:
+        counts[each[0]].append(each)
+    answers = {dag_id: _answer(period, seen[dag_id], counts[dag_id]) for dag_id in seen.keys() | counts}
+    return {dag_id: own for dag_id, own in answers.items() if own["tasks"]}
+
+
+class _Seen:
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        #: For each task that has any report, how many it has in the period.
+        self.reported: Counter[tuple[str, str]] = Counter()
+
+    def add(self, period: Period, by: Try, report: CostReport) -> None:
+        try:
+            self.ledger.add(by, report)
+        except ValueError:
+            return
+        self.reported[by.dag_id, by.task_id] += by.ended >= period.since
+
+
+def _answer(period: Period, seen: _Seen, try_counts: Iterable[TryCount]) -> dict[str, Any]:
+    ledger, reported = seen.ledger, seen.reported
     tasks: defaultdict[tuple[str, str], _Sums] = defaultdict(_Sums)
     days: defaultdict[int, _Sums] = defaultdict(_Sums)
     for charge in ledger.charges(period.until):
@@ -114,21 +147,6 @@ def answer(
             {"day": _moment(day * _DAY).date().isoformat(), **days[day].of_a_day()} for day in day_numbers
         ],
     }
-
-
-def _read(
-    period: Period, reports: Iterable[tuple[Try, CostReport]]
-) -> tuple[Ledger, Counter[tuple[str, str]]]:
-    """Also returns for each task that has any report, how many it has in the period."""
-    ledger = Ledger()
-    reported: Counter[tuple[str, str]] = Counter()
-    for by, report in reports:
-        try:
-            ledger.add(by, report)
-        except ValueError:
-            continue
-        reported[by.dag_id, by.task_id] += by.ended >= period.since
-    return ledger, reported
 
 
 def _largest_first(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -1,24 +1,24 @@
 """The queues and quotas that one namespace's jobs use: the limit of each, who holds it, and who waits."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_provider_sparkgang import schedulers
-from airflow_provider_sparkgang.common import pods
+from airflow_provider_sparkgang.common import labels, pods
 from airflow_provider_sparkgang.common.findings import Finding
-from airflow_provider_sparkgang.common.resources import Resources
+from airflow_provider_sparkgang.common.resources import Manifest, Resources
 from airflow_provider_sparkgang.common.wait_log import main_resources
-from airflow_provider_sparkgang.job import work
+from airflow_provider_sparkgang.job import codec, work
 from airflow_provider_sparkgang.kube import kinds
 from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.kube.cache import ObjectCache
 from airflow_provider_sparkgang.kube.errors import ApiError
-from airflow_provider_sparkgang.queries import drivers, shared_tasks
+from airflow_provider_sparkgang.queries import drivers, reasons, shared_tasks
 from airflow_provider_sparkgang.queries.shared_tasks import SharedTask
 from airflow_provider_sparkgang.quota import ledger
 from airflow_provider_sparkgang.quota.line import Line
-from airflow_provider_sparkgang.quota.usage import QuotaUsage
+from airflow_provider_sparkgang.quota.usage import QuotaHolder, QuotaUsage
 from airflow_provider_sparkgang.schedulers.lines import Member, QueueLine
 
 
@@ -37,6 +37,12 @@ class Claim:
     reason: str = ""
     #: The UID of its driver, or its task's key while it has no driver. Empty if neither was seen.
     owner: str = ""
+    #: Empty if the scheduler does not tell.
+    namespace: str = ""
+    #: The label that tells which Airflow has submitted it.
+    installation: str = ""
+    #: It is only an entry in the ledger so far.
+    is_at_gate: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,9 +59,25 @@ class Capacity:
 
 
 @dataclass(frozen=True)
-class SharedGang:
+class DriverIds:
+    """Whose a driver says it is, in full. Labels shorten these, and have no iteration."""
+
+    installation: str
     dag_id: str
-    tasks: list[SharedTask]
+    run_id: str
+    #: A shared gang has none.
+    task_id: str = ""
+    map_index: int = -1
+    iteration: int | None = None
+
+
+@dataclass(frozen=True)
+class Driver:
+    name: str
+    #: None for a driver that no Airflow has submitted with this provider.
+    ids: DriverIds | None
+    #: None unless it is a shared gang's.
+    shared_tasks: list[SharedTask] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,12 +86,14 @@ class NamespaceUse:
     server: str
     clock_skew: float
     capacities: list[Capacity]
-    #: By the driver's name, its UID.
-    drivers: Mapping[str, str]
+    #: By their UID.
+    drivers: Mapping[str, Driver]
     #: What could not be read.
     problems: list[Finding]
-    #: By the UID of the driver.
-    shared: Mapping[str, SharedGang] = field(default_factory=dict)
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [claim for each in self.capacities for claim in (*each.holders, *each.line)]
 
     def waiting(self, owner: str) -> tuple[Capacity, Claim] | None:
         found = ((each, claim) for each in self.capacities for claim in each.line if claim.owner == owner)
@@ -95,13 +119,13 @@ async def read(api: Api, namespace: str, hints: Mapping[str, Any]) -> NamespaceU
     else:
         capacities += _quotas(namespace, Line(ledger.load(stored), usage, api.now(), api.config.patience))
     server = (await api.credentials.current()).server
-    uids = {app.driver: app.driver_uid for app in apps}
-    shared = {
-        pods.uid(pod): SharedGang(shared_tasks.dag_of(pod), shared_tasks.of(pod))
-        for pod in cache.all(kinds.POD)
-        if work.is_shared(pod) and pods.role(pod) == "driver"
-    }
-    return NamespaceUse(server, api.clock_skew, capacities, uids, problems, shared)
+    found = {pods.uid(pod): _driver(pod) for pod in cache.all(kinds.POD) if pods.role(pod) == "driver"}
+    return NamespaceUse(server, api.clock_skew, capacities, found, problems)
+
+
+def _driver(pod: Manifest) -> Driver:
+    tasks = shared_tasks.of(pod) if work.is_shared(pod) else None
+    return Driver(pods.name(pod), codec.annotation(pod, labels.IDS, DriverIds), tasks)
 
 
 def _may_not_list(kind: kinds.Kind) -> Finding:
@@ -117,10 +141,18 @@ async def _queue(api: Api, jobs: list[drivers.SurveyedJob]) -> Capacity:
         job, place = by_key.get(member.key), line.places.get(member.key, 0)
         since = member.created if place else member.started or member.created
         # One that holds the queue may still wait for a node.
-        reason = drivers.reason_of(job.status) if job and job.status.state == "waiting" else ""
-        owner = job.app.driver_uid if job else ""
+        reason = reasons.of_status(job.status) if job and job.status.state == "waiting" else ""
         return Claim(
-            member.key, member.name, main_resources(size), since, member.priority, place, reason, owner
+            member.key,
+            member.name,
+            main_resources(size),
+            since,
+            member.priority,
+            place,
+            reason,
+            owner=job.app.driver_uid if job else "",
+            namespace=member.namespace or "",
+            installation=member.installation,
         )
 
     holders = [replace(claim(each, each.holds), place=0) for each in line.members if each.holds]
@@ -137,9 +169,15 @@ def _in_order(line: QueueLine) -> list[Member]:
 def _quotas(namespace: str, line: Line) -> Iterator[Capacity]:
     usage, task_keys = line.usage, {entry.gang: entry.task for entry in line.grants.values()}
 
-    def owner(attempt_id: str) -> str:
-        driver = usage.driver(attempt_id)
-        return pods.uid(driver) if driver else task_keys.get(attempt_id, "")
+    def claim(holder: QuotaHolder, size: Resources) -> Claim:
+        own = Claim(holder.attempt_id or holder.name, holder.name, size, holder.since, namespace=namespace)
+        driver, its_pods = usage.driver(holder.attempt_id), usage.gangs.get(holder.attempt_id)
+        return replace(
+            own,
+            owner=pods.uid(driver) if driver else task_keys.get(holder.attempt_id, ""),
+            installation=pods.labels(its_pods[0]).get(labels.INSTALLATION, "") if its_pods else "",
+            is_at_gate=holder.state == "launching",
+        )
 
     for name, hard in usage.hard.items():
         # With the same keys, `main_resources` takes the same one of requests and limits for all.
@@ -147,7 +185,7 @@ def _quotas(namespace: str, line: Line) -> Iterator[Capacity]:
             return main_resources({resource: charge.get(resource, 0) for resource in hard})
 
         holders = [
-            Claim(each.attempt_id or each.name, each.name, size, each.since, owner=owner(each.attempt_id))
+            claim(each, size)
             for each in line.holders
             if any((size := counted(each.charges.get(name, {}))).values())
         ]
@@ -161,6 +199,8 @@ def _quotas(namespace: str, line: Line) -> Iterator[Capacity]:
                 position.place,
                 f"waiting for {line.reason(key)}",
                 entry.task,
+                namespace,
+                is_at_gate=True,
             )
             for key, position in line.positions.items()
             if name in (entry := position.entry).peak

@@ -46,11 +46,6 @@ class SurveyedJob:
         return evaluate(self.app, NO_LIMITS, self.snapshot, Observations())
 
 
-def reason_of(status: JobStatus) -> str:
-    """Why a job does not run yet. It does not name those ahead of it, nor those who hold the queue."""
-    return "" if status.state == "running" else status.waiting.text if status.waiting else status.reason
-
-
 async def read_all(api: Api, cache: ObjectCache, kind: kinds.Kind, namespace: str | None) -> None:
     async for page in api.pages(kind, namespace):
         for item in page:

@@ -14,7 +14,7 @@ from airflow_provider_sparkgang.kube import kinds
 from airflow_provider_sparkgang.kube.api import Api
 from airflow_provider_sparkgang.kube.cache import ObjectCache
 from airflow_provider_sparkgang.kube.errors import ApiError
-from airflow_provider_sparkgang.queries import drivers, finished_drivers, shared_tasks
+from airflow_provider_sparkgang.queries import drivers, finished_drivers, reasons, shared_tasks
 from airflow_provider_sparkgang.quota import ledger
 from airflow_provider_sparkgang.quota.ledger import Entry
 from airflow_provider_sparkgang.quota.line import Line
@@ -131,7 +131,7 @@ def _of_job(job: drivers.SurveyedJob, member: Row | None) -> Row:
             "resources": _sizes(largest(alone.size, alone.holds)),
             "since": own["since"],
             "deadline": _iso(codec.annotation(driver, labels.DEADLINE, float)) if is_waiting else None,
-            "reason": drivers.reason_of(status) or None,
+            "reason": reasons.of_status(status) or None,
             "tasks": shared_tasks.as_json(driver),
         }
         | ({"waits_in": "queue"} if is_waiting else {"waits_in": None, "position": None, "estimate": False})

@@ -33,6 +33,7 @@ class SharedTask:
     #: The name of its work's ConfigMap.
     work: str
     state: WorkState
+    by: works.Wanted
 
     def to_json(self) -> dict[str, str]:
         return {"task": self.name, "state": self.state, "work": self.work}
@@ -51,7 +52,7 @@ def of(driver: Manifest) -> list[SharedTask]:
     found = []
     for work, by in in_order:
         index = f"[{by.map_index}]" if by.map_index >= 0 else ""
-        found.append(SharedTask(f"{dag_id}.{by.task_id}{index}", work, state_of(driver, work)))
+        found.append(SharedTask(f"{dag_id}.{by.task_id}{index}", work, state_of(driver, work), by))
     return sorted(found, key=lambda task: list(IN_WORDS).index(task.state))
 
 

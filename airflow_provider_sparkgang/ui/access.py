@@ -14,9 +14,13 @@ from sqlalchemy import select
 @dataclass(frozen=True)
 class Visible:
     dag_ids: Collection[str]
-    #: The name of a pod that belongs to no live Spark task may still be that of a DAG. So only someone who
+    #: The name of a pod that belongs to no known task may still be that of a DAG. So only someone who
     #: may read every DAG sees such names.
     other_pods: bool
+
+    def has(self, dag_id: str | None) -> bool:
+        """None stands for a pod that is of no DAG of this Airflow."""
+        return self.other_pods if dag_id is None else dag_id in self.dag_ids
 
 
 def may_read(user: Any, dag_id: str | None) -> bool:
@@ -28,10 +32,19 @@ def may_read(user: Any, dag_id: str | None) -> bool:
     )
 
 
+def readable(user: Any, dag_ids: set[str]) -> set[str]:
+    listed = get_auth_manager().get_authorized_dag_ids(user=user)
+    return {dag_id for dag_id in dag_ids & listed if may_read(user, dag_id)}
+
+
 def visible(user: Any, dag_ids: set[str]) -> Visible:
     listed = get_auth_manager().get_authorized_dag_ids(user=user)
-    readable = {dag_id for dag_id in dag_ids & listed if may_read(user, dag_id)}
     with create_session(scoped=False) as session:
         every_dag = set(session.scalars(select(DagModel.dag_id)))
-    # Airflow does not list a DAG whose bundle is gone.
-    return Visible(readable, readable == dag_ids and all(may_read(user, each) for each in every_dag - listed))
+    # Airflow lists neither a DAG whose bundle is gone, nor one that was deleted while its job ran.
+    own = {
+        dag_id
+        for dag_id in dag_ids
+        if (dag_id in listed or dag_id not in every_dag) and may_read(user, dag_id)
+    }
+    return Visible(own, own == dag_ids and all(may_read(user, each) for each in every_dag - listed))

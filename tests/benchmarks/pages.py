@@ -37,7 +37,7 @@ async def _with_jobs(session, jobs, requests):
     for _ in range(requests):
         await asyncio.sleep(1)
         text, seconds = await _get(session, QUEUES)
-        assert text.count("/plugin/sparkgang") == jobs
+        assert text.partition("<table")[2].count("/plugin/sparkgang") == jobs
         assert "as far as Airflow knows" not in text
         times.append(seconds)
     detail = f"slowest {max(times):.2f} s; the first viewer waits {first:.1f} s"

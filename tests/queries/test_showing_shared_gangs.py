@@ -91,7 +91,7 @@ def test_queue_why_and_the_pages_reads_show_the_gang_once_with_each_tasks_state(
 
     of_pages = space.account("pages", "ui")
     use = on_cluster(space, lambda api: capacity.read(api, space.namespace, {}), of_pages)
-    assert [each.to_json() for each in use.shared[three[0].app.driver_uid].tasks] == gang["tasks"]
+    assert [each.to_json() for each in use.drivers[three[0].app.driver_uid].shared_tasks] == gang["tasks"]
     live = on_cluster(space, lambda api: live_report.read(api, three[2]), of_pages)
     assert (live.work, live.executors_running, live.report["usage"]) == ("waiting_for_memory", 1, None)
 

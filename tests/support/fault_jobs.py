@@ -65,11 +65,11 @@ async def run_job(kubeconfig, job, transcript=None, *, patience=PATIENCE, **conf
         return await lifecycle.run(api, Task(spec_of(job), transcript or Transcript()))
 
 
-def submit(space, dag_id, task_id, map_index=-1, **settings):
+def submit(space, dag_id, task_id, map_index=-1, run_id="run", **settings):
     """As far as a worker takes it before it defers."""
 
     async def run():
-        identity = TaskIdentity("test", dag_id, task_id, "run", map_index)
+        identity = TaskIdentity("test", dag_id, task_id, run_id, map_index)
         job = space.job({"workSeconds": "forever"}, num_executors=1, **settings)
         async with connect(ClusterConfig(config_file=space.kubeconfig)) as api:
             return await lifecycle.run(

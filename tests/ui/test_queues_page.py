@@ -1,111 +1,143 @@
 from dataclasses import replace
 
+import pytest
+
 from airflow_provider_sparkgang.common.findings import error
-from airflow_provider_sparkgang.job.report import Application
-from airflow_provider_sparkgang.queries.capacity import Capacity, Claim, NamespaceUse
-from airflow_provider_sparkgang.ui import queues_page
-from airflow_provider_sparkgang.ui.access import Visible
+from airflow_provider_sparkgang.kube.errors import Unreachable
 from airflow_provider_sparkgang.ui.cluster_reads import Answer
-from airflow_provider_sparkgang.ui.task_keys import TaskKey
-from airflow_provider_sparkgang.ui.tasks import StoredTask
 from tests.support.failures import assert_says
-from tests.support.pages import BEGAN, SOURCE, Page, deferred, wait_state
+from tests.support.pages import BEGAN
+from tests.support.queues import (
+    ALL,
+    QUEUE,
+    QUOTA,
+    SALES,
+    answer,
+    capacity,
+    claim,
+    job_links,
+    page_of,
+    rows,
+    task,
+)
 
-ALL, SALES = Visible({"sales", "payroll"}, other_pods=True), Visible({"sales"}, other_pods=False)
-
-
-def task(dag_id, name, **changes):
-    return deferred(wait_state(name, **changes), TaskKey(dag_id, f"run-of-{dag_id}", name))
-
-
-def claim(name, cores, place=0, *, is_known=True):
-    reason = f"waiting for the reason of {name}" * bool(place and is_known)
-    return Claim(name, f"pod {name}", {"cpu": cores * 1000}, BEGAN + place, 7, place, reason, name * is_known)
-
-
-def answer(holders, line, title="Volcano queue etl", server="server", drivers=None):
-    capacity = Capacity(title, {"cpu": 20_000}, "", holders, line, is_estimate=True)
-    return Answer(NamespaceUse(server, 0, [capacity], drivers or {}, []))
-
-
-def page_of(tasks, visible, **answers):
-    by_place = {(SOURCE, namespace): each for namespace, each in answers.items()}
-    return Page(queues_page.render(tasks, by_place, visible, BEGAN + 600))
-
-
+AT_EIGHT = "2027-01-15 08:00 UTC 10 min"
 TASKS = [task("sales", "big"), task("sales", "last"), *(task("payroll", f"wage{n}") for n in range(3))]
 ETL = answer(
-    [claim("wage0", 4), claim("notebook", 1, is_known=False), claim("big", 10)],
-    [claim("wage1", 3, 1), claim("wage2", 4, 2), claim("last", 5, 3)],
+    capacity(
+        [claim("wage0", 4, since=BEGAN - 3000), claim("notebook", 1, is_known=False), claim("big", 10)],
+        [claim("wage1", 3, 1), claim("wage2", 4, 2), claim("last", 5, 3)],
+    )
 )
 
 
-def test_a_queue_has_a_bar_of_its_holders_and_its_line_in_order_with_links():
+def test_a_queue_has_a_bar_of_its_holders_and_each_row_its_run_namespace_and_start():
     page = page_of(TASKS, ALL, spark=ETL)
 
-    assert_says(
-        page.text,
-        "Volcano queue etl 3 jobs waiting",
-        "15 cores of 20 cores",
-        "1 sales.big 10 cores 10 min 2 payroll.wage0 4 cores 10 min 3 pod notebook 1 core",
-        "1 payroll.wage1 3 cores 10 min 7 for the reason of wage1 2 payroll.wage2",
-    )
+    assert_says(page.text, f"{QUEUE} held by 3, 3 waiting", "5 cores free of 20 cores")
+    assert rows(page) == [
+        f"1 payroll.wage1 run-of-payroll spark 3 cores {AT_EIGHT} 7 Waiting for the reason of wage1.",
+        f"2 payroll.wage2 run-of-payroll spark 4 cores {AT_EIGHT} 7 Waiting for the reason of wage2.",
+        f"3 sales.last run-of-sales spark 5 cores {AT_EIGHT} 7 Waiting for the reason of last.",
+        f"1 sales.big run-of-sales spark 10 cores {AT_EIGHT} {QUEUE}",
+        f"2 payroll.wage0 run-of-payroll spark 4 cores 2027-01-15 07:10 UTC 1 h {QUEUE}",
+        f"3 pod notebook spark 1 core {AT_EIGHT} {QUEUE}",
+    ]
     parts = [(each["x"], each["width"]) for each in page.all("rect", "holder")]
     assert parts == [("0%", "50.0%"), ("50.0%", "20.0%"), ("70.0%", "5.0%")]
-    assert page.links[0] == "/dags/sales/runs/run-of-sales/tasks/big/plugin/sparkgang"
-    assert len(page.links) == 5
+    assert job_links(page)[3] == "/dags/sales/runs/run-of-sales/tasks/big/plugin/sparkgang"
+    assert len(job_links(page)) == 5
+
+
+def test_the_oldest_holder_is_a_link_above_the_tables():
+    admin, analyst = (page_of(TASKS, each, spark=ETL) for each in (ALL, SALES))
+
+    assert "Oldest holder: payroll.wage0, for 1 h run-of-payroll" in admin.text
+    assert admin.links[1].endswith("/tasks/wage0/plugin/sparkgang")
+    assert "Oldest holder that you may see: sales.big, for 10 min" in analyst.text
 
 
 def test_other_dags_and_other_pods_are_only_totals():
     page = page_of([*TASKS, task("payroll", "wage9")], SALES, spark=ETL)
 
-    assert_says(
-        page.text,
-        *("15 cores of 20 cores", "2 jobs of others 5 cores", "1–2 2 jobs of others 7 cores 3 sales.last"),
-        "1 task of other DAGs 3 cores",
+    assert [each for each in rows(page) if "other" in each] == [
+        "1–2 2 jobs of others 7 cores",
+        f"2 jobs of others 5 cores {QUEUE}",
+        "1 task of other DAGs 3 cores, 4 GiB",
+    ]
+    assert not [word for word in ("payroll", "wage", "notebook", "07:10") if word in page.html]
+
+
+@pytest.mark.parametrize(
+    ("sort", "order"),
+    [
+        ("", "a10 a2 b"),
+        ("size", "b a2 a10"),
+        ("job", "a2 a10 b"),
+        (" -JOB ", "b a10 a2"),
+        ("start", "a2 b a10"),
+        ("namespace", "b a10 a2"),
+        *((bad, "a10 a2 b") for bad in ("colour", "-", "--job", "<script>")),
+    ],
+)
+def test_the_user_sorts_and_the_sum_of_others_stays_last(sort, order):
+    holders = [
+        claim("a10", 9),
+        claim("a2", 5, since=BEGAN - 9),
+        claim("b", 1, since=BEGAN - 5, namespace="hr"),
+    ]
+    tasks = [task("sales", each.key) for each in holders]
+
+    page = page_of(tasks, SALES, sort=sort, spark=answer(capacity([*holders, claim("other", 3)])))
+
+    *own, others = rows(page)
+    assert [each.split()[1].removeprefix("sales.") for each in own] == order.split()
+    assert others.startswith("1 job of others")
+    assert "<script>" not in page.html.partition("</main>")[0]
+
+
+def test_a_second_click_on_a_heading_turns_the_order_round():
+    assert {"?sort=-start", "?sort=job", "?sort=-size"} < set(
+        page_of(TASKS, ALL, sort="start", spark=ETL).links
     )
-    assert not [word for word in ("payroll", "wage", "notebook") if word in page.html]
+    assert "?sort=size" in page_of(TASKS, ALL, sort="-size", spark=ETL).links
 
 
-def test_namespaces_that_share_a_queue_share_its_section_unless_their_clusters_differ():
+def test_a_job_under_a_queue_and_a_quota_is_one_row_with_one_number_in_both_bars():
+    def in_quota(name, cores):
+        return claim(name, cores, key=f"attempt of {name}")
+
+    queue = capacity([claim("big", 10), claim("wage0", 4)], [claim("last", 5, 1)])
+    quota = capacity([in_quota("big", 10), in_quota("wage0", 4), in_quota("last", 5)], title=QUOTA)
+
+    page = page_of(TASKS[:3], SALES, spark=answer(quota, queue))
+
+    assert rows(page) == [
+        f"1 2 sales.last run-of-sales spark 5 cores {AT_EIGHT} 7 Waiting for the reason of last. "
+        f"Meanwhile it holds {QUOTA}.",
+        f"1 sales.big run-of-sales spark 10 cores {AT_EIGHT} {QUEUE} and {QUOTA}",
+        f"1 job of others 4 cores {QUEUE} and {QUOTA}",
+    ]
+    assert page.html.count('y="15">1</text>') == 2
+
+
+def test_namespaces_that_share_a_queue_share_its_card_unless_their_clusters_differ():
     tasks = [task("sales", "a", namespace="one"), task("sales", "b", namespace="two")]
-    one = answer([], [claim("a", 1, 1), claim("b", 1, 2, is_known=False)])
-    two = answer([], [claim("a", 1, 1, is_known=False), claim("b", 1, 2)])
+    one = answer(capacity([], [claim("a", 1, 1), claim("b", 1, 2, is_known=False)]))
+    # This read is later, and `a` has been admitted meanwhile.
+    two = answer(capacity([claim("a", 1, is_known=False)], [claim("b", 1, 2)]))
 
     shared = page_of(tasks, SALES, one=one, two=two)
     apart = page_of(tasks, SALES, one=one, two=Answer(replace(two.value, server="another")))
 
-    assert [page.text.count("Volcano queue etl") for page in (shared, apart)] == [1, 2]
-    assert_says(shared.text, "1 sales.a", "2 sales.b")
+    assert [page.text.count(f"{QUEUE} held by") for page in (shared, apart)] == [1, 2]
+    assert [each[:9] for each in rows(shared)] == ["1 sales.a", "2 sales.b"]
 
 
-def test_a_queue_that_no_live_task_uses_is_left_out():
+def test_a_queue_that_no_job_of_this_airflow_uses_is_left_out():
     page = page_of([], ALL, spark=ETL)
 
     assert page.text.endswith("No Spark task of this Airflow runs or waits.")
-
-
-def test_a_job_belongs_to_its_worker_rather_than_to_nobody_and_to_its_trigger_rather_than_a_sensor():
-    in_worker = StoredTask(
-        TaskKey("sales", "run", "blocking", 3), "running", 1, True, None, Application("", "spark", "d")
-    )
-    sensor = deferred(wait_state("big", owner=None), TaskKey("payroll", "run", "sensor"))
-    use = answer([claim("big", 10), claim("uid", 2)], [], drivers={"d": "uid"})
-
-    page = page_of([TASKS[0], sensor, in_worker], ALL, spark=use)
-
-    assert_says(page.text, "1 sales.big", "2 sales.blocking[3]")
-    assert "/dags/sales/runs/run/tasks/blocking/mapped/3/plugin/sparkgang" in page.links
-
-
-def test_a_task_at_the_gate_that_waits_for_a_worker_is_still_the_users_own():
-    resuming = StoredTask(TaskKey("sales", "run", "next"), "queued", 1, True, None, None)
-    entry = replace(claim("its task key", 2, 1), name="sales.next")
-
-    page = page_of([TASKS[0], resuming], SALES, spark=answer([claim("big", 10)], [entry]))
-
-    assert "1 sales.next 2 cores" in page.text
-    assert "Other live tasks" not in page.text
 
 
 def test_without_the_cluster_it_shows_what_airflow_knows_and_only_the_users_own_problems():
@@ -121,19 +153,32 @@ def test_without_the_cluster_it_shows_what_airflow_knows_and_only_the_users_own_
         page.text,
         "Airflow may not list pods in spark. Fix: grant list. The provider's docs/rbac/ui.yaml",
         "the queues of some other DAGs could not be read",
-        "sales.a 3 cores, 4 GiB 10 min Watching its job in queue etl, in namespace spark",
-        "sales.b 10 min At the quota gate",
+        f"sales.a run-of-sales spark 3 cores, 4 GiB {AT_EIGHT} Watching its job in queue etl",
+        f"sales.b run-of-sales spark {AT_EIGHT} At the quota gate",
     )
     assert "in hr" not in page.html
 
 
+def test_a_stopped_cluster_is_one_problem_that_names_the_users_namespaces():
+    homes = {"one": "sales", "two": "sales", "secret": "payroll"}
+    tasks = [task(dag_id, "load", namespace=name) for name, dag_id in homes.items()]
+    stopped = {
+        name: Answer(problem=Unreachable("https://cluster", f"for {seconds} s.\nrefused").errors[0])
+        for seconds, name in enumerate(homes, 14)
+    }
+
+    page = page_of(tasks, SALES, **stopped)
+
+    assert len(page.all("div", "notice")) == 1
+    assert "for namespaces one, two, the API server https://cluster gave no usable answer" in page.text
+    assert "secret" not in page.html
+
+
 def test_names_from_the_cluster_stay_text():
     hostile = "<img src=x onerror=alert(1)>\"'"
+    holder = claim(hostile, 1, namespace=hostile, reason=hostile)
 
-    page = page_of(
-        TASKS, ALL, spark=answer([claim("big", 1), claim(hostile, 1)], [claim(hostile, 1, 1)], hostile)
-    )
+    page = page_of(TASKS, ALL, spark=answer(capacity([claim("big", 1), holder], title=hostile)))
 
-    assert page.text.count(hostile) == 4
+    assert rows(page)[1].count(hostile) == 4
     assert not page.all("img")
-    assert page.all("details")[0]["id"] == hostile

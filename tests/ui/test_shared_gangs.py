@@ -7,23 +7,25 @@ import pytest
 from airflow_provider_sparkgang.job import results
 from airflow_provider_sparkgang.job.report import Application
 from airflow_provider_sparkgang.job.state import DagRun, Ending, Succeeded, TaskTry, WaitForWork, WorkUsage
-from airflow_provider_sparkgang.queries.capacity import Capacity, Claim, NamespaceUse, SharedGang
+from airflow_provider_sparkgang.job.work import Wanted
+from airflow_provider_sparkgang.queries.capacity import Claim, Driver, DriverIds
 from airflow_provider_sparkgang.queries.live_report import LiveReport
 from airflow_provider_sparkgang.queries.shared_tasks import SharedTask
-from airflow_provider_sparkgang.ui import queues_page, task_page
+from airflow_provider_sparkgang.ui import task_page
 from airflow_provider_sparkgang.ui.access import Visible
 from airflow_provider_sparkgang.ui.cluster_reads import Answer
 from airflow_provider_sparkgang.ui.task_keys import TaskKey
 from airflow_provider_sparkgang.ui.tasks import StoredTask
 from tests.support.failures import assert_says
-from tests.support.pages import BEGAN, SOURCE, Page, deferred, details, wait_state
+from tests.support.pages import BEGAN, Page, deferred, details, wait_state
+from tests.support.queues import answer, capacity, job_links, page_of, rows
 
 SALES, PAYROLL = Visible({"sales"}, other_pods=False), Visible({"payroll"}, other_pods=False)
 APP = wait_state("gang").app
 
 
 def sharing(name, *, has_sent=True):
-    owner = DagRun("gang key", "gang try", "run key", TaskTry(name, name))
+    owner = DagRun("gang key", "gang try", "run key", TaskTry(name, name, installation="ours"))
     state = wait_state(name, submitted=False, owner=owner)
     return replace(state, wait=WaitForWork(APP, f"work-{name}")) if has_sent else state
 
@@ -37,43 +39,47 @@ def in_worker(dag_id, name):
     return StoredTask(TaskKey(dag_id, "run", name), "running", 1, True, None, application)
 
 
-def queues(tasks, visible, holders=(), line=()):
+def queues(tasks, visible, holders=(), line=(), installation="ours"):
     states = {"load": "running", "quick": "running", "clean": "waiting_for_memory"}
-    gang = SharedGang(
-        "sales", [SharedTask(f"sales.{name}", f"work-{name}", each) for name, each in states.items()]
-    )
-    capacity = Capacity(
-        "Volcano queue etl", {"cpu": 20_000}, "", list(holders), list(line), is_estimate=False
-    )
-    use = NamespaceUse("server", 0, [capacity], {APP.driver: "gang"}, [], {"gang": gang})
-    return Page(queues_page.render(tasks, {(SOURCE, "spark"): Answer(use)}, visible, BEGAN + 600))
+    members = [
+        SharedTask(f"sales.{name}", f"work-{name}", each, Wanted(name, 1, name))
+        for name, each in states.items()
+    ]
+    uid = "gang" if installation == "ours" else "theirs"
+    drivers = {uid: Driver(f"{uid}-driver", DriverIds(installation, "sales", "run"), members)}
+    return page_of(tasks, visible, spark=answer(capacity(holders, line), drivers=drivers))
 
 
 TASKS = [task("load"), task("clean"), in_worker("sales", "quick")]
 HOLDER = Claim("group", "sales (shared gang)", {"cpu": 3000}, BEGAN, owner="gang")
 
 
-def test_the_queues_page_has_the_gang_once_and_links_it_to_its_tasks():
+def test_the_queues_page_has_the_gang_once_and_links_it_to_its_run_and_its_tasks():
     page = queues(TASKS, SALES, [HOLDER])
 
-    assert page.text.endswith(
-        "1 sales (shared gang) 3 cores 10 min "
-        "sales.load running sales.quick running sales.clean waiting for memory"
-    )
-    assert page.links == [
-        f"/dags/sales/runs/run/tasks/{name}/plugin/sparkgang" for name in ("load", "quick", "clean")
+    [row] = rows(page)
+    assert row.startswith("1 sales (shared gang) run 3 cores")
+    assert row.endswith("sales.load running sales.quick running sales.clean waiting for memory")
+    assert job_links(page) == [
+        "/dags/sales/runs/run",
+        *(f"/dags/sales/runs/run/tasks/{name}/plugin/sparkgang" for name in ("load", "quick", "clean")),
     ]
+
+
+def test_the_gang_of_another_installation_gets_none_of_our_tasks():
+    page = queues(TASKS, SALES, [replace(HOLDER, owner="theirs")], installation="staging")
+
+    assert "shared gang)" not in page.text
+    assert len(rows(page)) == len(TASKS)
 
 
 def test_a_gang_at_the_gate_has_the_tasks_that_airflow_knows_to_wait_for_it():
     waiter = replace(HOLDER, place=1, owner="gang key", reason="waiting for room")
 
-    page = queues([task(name, has_sent=False) for name in "ba"], SALES, line=[waiter])
+    [row] = rows(queues([task(name, has_sent=False) for name in "ba"], SALES, line=[waiter]))
 
-    assert page.text.endswith(
-        "1 sales (shared gang) 3 cores 10 min 0 for room "
-        "sales.a waiting for the gang sales.b waiting for the gang"
-    )
+    assert row.startswith("1 sales (shared gang) run 3 cores")
+    assert row.endswith("Waiting for room. sales.a waiting for the gang sales.b waiting for the gang")
 
 
 @pytest.mark.parametrize("holders", [[HOLDER], []], ids=["read", "not read"])

@@ -44,8 +44,10 @@ def test_there_is_no_other_route_and_none_that_writes(site):
 def test_another_dag_is_only_a_total(site):
     admin, analyst = (site.read(user, QUEUES) for user in (USER, "analyst"))
 
-    assert_says(admin.text, f"Volcano queue {site.space.namespace}", "2 cores of 3 cores", "1 payroll.wages")
-    assert_says(analyst.text, "2 cores of 3 cores", "1 job of others 2 cores", "1 sales.load[0] 2 cores")
+    assert_says(
+        admin.text, f"Volcano queue {site.space.namespace}", "1 core free of 3 cores", "payroll.wages"
+    )
+    assert_says(analyst.text, "1 core free of 3 cores", "1 job of others 2 cores", "1 sales.load[0]")
     for page in (analyst, site.read("analyst", site.tab("sales", "load", 0))):
         assert "payroll" not in page.html
         assert "wages" not in page.html
@@ -81,7 +83,7 @@ def test_without_access_the_pages_say_what_airflow_knows_and_what_to_grant(site)
     finally:
         site.proxy.heal()
 
-    assert_says(queues.text, "Airflow may not list pods", "docs/rbac/ui.yaml", "sales.load[0] 2 cores")
+    assert_says(queues.text, "Airflow may not list pods", "docs/rbac/ui.yaml", "sales.load[0] manual")
     assert_says(finished.text, "Failed with QuotaTooSmall: the gang needs 100", "Fix: raise the queue's")
     assert "Not read from the cluster" not in finished.text
 
