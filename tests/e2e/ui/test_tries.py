@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 import pytest
 
+from airflow_provider_sparkgang.common import labels, pods
 from tests.e2e.ui.conftest import RUN_ID
 
 pytestmark = [pytest.mark.real_airflow, pytest.mark.xdist_group("pages"), pytest.mark.timeout(1200)]
@@ -34,6 +35,8 @@ def test_an_open_tab_follows_a_mark_a_clear_a_failure_and_the_wait_for_a_retry(b
     expect(top).to_contain_text("with 1 executor")
     browser.keyboard.press("Tab")
 
+    # A trigger notes this. One that has not started when its task is marked would stop no job.
+    site.airflow.wait(lambda: labels.SEEN in pods.annotations(space.drivers()[0]), "the trigger")
     task = f"/dags/retried/dagRuns/{quote(RUN_ID)}/taskInstances/job"
     assert api.request("PATCH", task, {"new_state": "failed"})
     expect(top).to_contain_text("Marked failed while try 1 ran. Its job no longer runs.")
