@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from airflow_provider_sparkgang.sensors.spark_gang import SparkGangSensor
     from airflow_provider_sparkgang.triggers.spark_gang import SparkGangTrigger
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Kubernetes",
     "Kueue",

@@ -1,6 +1,8 @@
 """What this release stores is read back as it was, and what earlier ones stored opens whole."""
 
 import json
+import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -52,47 +54,47 @@ STATE = WaitState("spark", 1.5, 600, WaitForJob(APP), TaskTry("task", "try", 2, 
 WORK = WaitForWork(APP, "sparkgang-work-1", 21.5)
 SHARED = WaitState("spark", 1.5, 600, WORK, DagRun("gang", "its try", "run", STATE.owner))
 FINDING = error("DriverFailed", "it failed.", "correct it.", cause="job_error", exit_code=3)
-
-
-@pytest.mark.parametrize(
-    "wait",
-    [
-        WaitForQuota(),
-        WaitUntil(5.5, "full"),
-        WaitUntil(5.5, "", APP),
-        WaitForDriver("a", True, {"b": 1}),
-        WaitForJob(APP, "a"),
-        WORK,
-    ],
+WAITS = [
+    WaitForQuota(),
+    WaitUntil(5.5, "full"),
+    WaitUntil(5.5, "", APP),
+    WaitForDriver("a", True, {"b": 1}),
+    WaitForJob(APP, "a"),
+    WORK,
+]
+EVENTS = [
+    TurnCame(STATE, last_lines=("a",)),
+    Requeue(STATE),
+    Succeeded(STATE, moments={"ended": 2.0}),
+    Failed(STATE, finding=FINDING),
+    Succeeded(SHARED, work_usage=WorkUsage(2**26, 4.5)),
+    Failed(SHARED, finding=FINDING),
+    TimedOut(STATE, may_have_ended=True),
+    CannotWatch(STATE, finding=FINDING, cause="setup"),
+]
+RECORD = TaskRecord(
+    NoJob(), 2, 3, "1:a", "cluster", "prod", "spark", "spark/w", True, {"spark.driver.memory": 512}
 )
+JOBS = [NoJob(), MaybeJob(), Launched("spark/a"), Done(Succeeded(STATE), "spark/a")]
+
+
+@pytest.mark.parametrize("wait", WAITS)
 def test_each_kind_of_wait_survives_json(wait):
     state = WaitState("spark", 1.5, 600, wait)
 
     assert read_state(stored_again(to_json(state))) == state
 
 
-@pytest.mark.parametrize(
-    "given",
-    [
-        TurnCame(STATE, last_lines=("a",)),
-        Requeue(STATE),
-        Succeeded(STATE, moments={"ended": 2.0}),
-        Failed(STATE, finding=FINDING),
-        Succeeded(SHARED, work_usage=WorkUsage(2**26, 4.5)),
-        Failed(SHARED, finding=FINDING),
-        TimedOut(STATE, may_have_ended=True),
-        CannotWatch(STATE, finding=FINDING, cause="setup"),
-    ],
-)
+@pytest.mark.parametrize("given", EVENTS)
 def test_each_kind_of_event_survives_json(given):
     assert to_json(given) == stored_again(to_json(given))
     assert to_json(given)["format"] == 2
     assert read_event(to_json(given)) == given
 
 
-@pytest.mark.parametrize("job", [NoJob(), MaybeJob(), Launched("spark/a"), Done(Succeeded(STATE), "spark/a")])
+@pytest.mark.parametrize("job", JOBS)
 def test_each_kind_of_record_survives_json_under_the_keys_of_release_0_2(job):
-    record = TaskRecord(job, 2, 3, "1:a", "cluster", "prod", "spark", True, {"spark.driver.memory": 512})
+    record = replace(RECORD, job=job)
 
     assert {"driver", "success", "may_have_job"} <= record.to_json().keys()
     assert TaskRecord.from_json(stored_again(record.to_json())) == record
@@ -197,3 +199,26 @@ def test_a_record_keeps_the_way_to_work_that_it_has_given_up():
     record = TaskRecord(MaybeJob(), work="spark/sparkgang-work-1")
 
     assert TaskRecord.from_json(stored_again(record.to_json())) == record
+
+
+def test_each_kind_of_wait_event_and_record_that_a_release_stored_opens_whole():
+    """`SPARKGANG_FREEZE=0.4` adds the file of a release, which then never changes."""
+    today = {
+        "waits": [to_json(replace(STATE, wait=wait)) for wait in WAITS] + [to_json(SHARED)],
+        "events": list(map(to_json, EVENTS)),
+        "records": [replace(RECORD, job=job).to_json() for job in JOBS],
+    }
+    if release := os.environ.get("SPARKGANG_FREEZE"):
+        (STORED / f"{release}-states.json").write_text(json.dumps(today, indent=1) + "\n")
+    rewrite = {
+        "waits": lambda stored: to_json(read_state(stored)),
+        "events": lambda stored: to_json(read_event(stored)),
+        "records": lambda stored: TaskRecord.from_json(stored).to_json(),
+    }
+
+    files = list(STORED.glob("*-states.json"))
+
+    assert files
+    for file in files:
+        for kind, values in json.loads(file.read_text()).items():
+            assert list(map(rewrite[kind], values)) == values

@@ -10,6 +10,7 @@ import pytest
 
 from airflow_provider_sparkgang import SparkGangSensor, SparkGangSubmitOperator
 from airflow_provider_sparkgang.common import labels
+from airflow_provider_sparkgang.in_driver import last_reading, work
 from airflow_provider_sparkgang.job.identity import TaskIdentity
 from tests.support import stored_forms
 from tests.support.dag_runs import run_task
@@ -125,4 +126,10 @@ def test_every_mark_keeps_its_name():
     names = {value for key, value in vars(labels).items() if key.isupper() and isinstance(value, str)}
     of_0_1 = ("map-index", "detached", "verdict", "log-cursor")
     of_0_2 = ("skipped-checks", "masked", "too-little-memory", "usage", "priority", "liveness-check")
-    assert {f"sparkgang/{name}" for name in (*of_0_1, *of_0_2)} <= names
+    of_0_3 = (
+        *("swept-at", "shared-by", "work", "starting", "waiting-since", "min-executors", "certain-secrets"),
+        *("released", "run-unknown", "shared-driver", "waits-for", "has-turn", "last-reading", "serving"),
+    )
+    names |= {last_reading.ANNOTATION, work.SERVING, work.WANTED, work.STATE}
+    assert {f"sparkgang/{name}" for name in (*of_0_1, *of_0_2, *of_0_3)} <= names
+    assert {f"{prefix}.sparkgang/" for prefix in ("log", "done", "work", "state")} <= names

@@ -54,7 +54,7 @@ def test_fields_of_a_later_release_survive_each_write():
 
 
 def test_all_that_a_ledger_has_held_is_still_read_and_written():
-    """`SPARKGANG_FREEZE=0.3` adds the file of a release, which then never changes."""
+    """`SPARKGANG_FREEZE=0.4` adds the file of a release, which then never changes."""
     with under_quota(10) as namespace:
         world, namespace.judges_order = namespace.world, False
         world.schedulers.add_queue("full", full_for=1000)
