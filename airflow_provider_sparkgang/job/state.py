@@ -8,6 +8,7 @@ Also stored are:
 - the XComs for users: ``return_value``, ``application``, ``failure`` and ``report`` (``job/results.py``);
 - a ``Failed`` event once more, in the XCom ``sparkgang_event``, before a trigger removes the driver;
 - whether it did remove it, in a Variable, since only that reaches a retry (``runners/variables.py``);
+- the ``WaitState`` once more, for the pages, in the XCom ``sparkgang_wait`` (``runners/stored_wait.py``);
 - labels and annotations in the cluster (``common/labels.py``), of which ``RecordedFailure`` is one.
 """
 
