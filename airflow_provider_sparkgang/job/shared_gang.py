@@ -17,6 +17,7 @@ from airflow_provider_sparkgang.spark.job import Job
 from airflow_provider_sparkgang.spark.objects import expansion, shipping
 from airflow_provider_sparkgang.spark.objects.credentials import KEYTAB
 from airflow_provider_sparkgang.spark.objects.names import task_stem
+from airflow_provider_sparkgang.spark.redaction import is_too_short_for_a_secret
 from airflow_provider_sparkgang.spark.settings import sql_conf
 from airflow_provider_sparkgang.spark.settings.sizing import memory_terms, size_job
 
@@ -176,7 +177,9 @@ def _gang_job(spec: JobSpec, request: Request) -> Job:
 def _argument_secrets(spec: JobSpec, request: Request) -> dict[str, str]:
     """All tasks print to one log. So a secret argument is a gang setting, which each of them masks."""
     conf = {}
-    for number, secret in enumerate(_secrets_in(spec, [*spec.job.arguments, *request.arguments])):
+    found = _secrets_in(spec, [*spec.job.arguments, *request.arguments])
+    # The gang has its secret_env anyway.
+    for number, secret in enumerate(each for each in found if each not in spec.job.secret_env.values()):
         # The key's last word tells whoever reads the gang's conf whether a result may hold the value.
         kind = "secret" if secret in spec.redactor.certain else "guessed"
         conf[f"{ARGUMENT_SECRET}argument{number}.{kind}"] = secret
@@ -184,7 +187,12 @@ def _argument_secrets(spec: JobSpec, request: Request) -> dict[str, str]:
 
 
 def _secrets_in(spec: JobSpec, texts: list[str]) -> list[str]:
-    return sorted(secret for secret in spec.redactor.values if any(secret in text for text in texts))
+    """A short value that is only guessed, as in ``--max-tokens 1024``, is not worth a gang of its own."""
+    redactor = spec.redactor
+    secrets = (
+        each for each in redactor.values if each in redactor.certain or not is_too_short_for_a_secret(each)
+    )
+    return sorted(secret for secret in secrets if any(secret in text for text in texts))
 
 
 def _parts(spec: JobSpec, job: Job, shape: str) -> list[object]:

@@ -344,3 +344,20 @@ def test_a_result_is_checked_against_the_secret_argument_that_its_work_ran_with(
         world.finish()
 
     assert task.tries[0].returned["result_status"] == status
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "secret_env"),
+    [
+        (["--max-tokens", "1024"], ["--max-tokens", "2048"], {}),
+        (["s3a://spark/a"], ["s3a://b"], {"PW": "spark"}),
+    ],
+    ids=["a short value with a telling name", "a word that is also in secret_env"],
+)
+def test_arguments_that_bring_no_secret_of_their_own_may_differ(first, second, secret_env):
+    with simulate() as world:
+        one_after_the_other(
+            world, *({"application_args": each, "secret_env": secret_env} for each in (first, second))
+        )
+
+    assert len(world.gangs) == 1
