@@ -89,7 +89,8 @@ def _describe_one(name: str, amount: int, exact: bool) -> str:
         cores = f"{amount / 1000:.10g} {'core' if amount == 1000 else 'cores'}"
         return f"{cores} of {name}" if name.startswith("limits.") else cores
     if is_bytes(name):
-        size = exactly(name, amount) if exact else f"{round(amount / GIB, 2):.10g} GiB"
+        rounded = round(amount / GIB, 2)
+        size = exactly(name, amount) if exact or (amount and not rounded) else f"{rounded:.10g} GiB"
         return size if name in ("memory", "requests.memory") else f"{size} of {name}"
     return f"{amount} {name}"
 

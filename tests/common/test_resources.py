@@ -52,6 +52,7 @@ def test_a_description_starts_with_cores_and_memory():
     assert resources.describe(amounts) == "1 core, 4.2 GiB, 1 amd.com/gpu"
     assert resources.describe(amounts, exact=True) == "1 core, 4299Mi, 1 amd.com/gpu"
     assert resources.describe({}) == "nothing"
+    assert [resources.describe({"memory": size}) for size in (0, 3 * 2**20)] == ["0 GiB", "3Mi"]
 
 
 def test_a_resource_that_a_limit_omits_is_unlimited():

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from airflow_provider_sparkgang.schedulers.lines import Member, QueueLine
 from tests.support.scheduler_replay import RECORDINGS
 from tests.support.status_replay import Job, lines_of
 
@@ -196,6 +197,18 @@ def test_the_queue_itself_tells_what_the_scheduler_does_not(version, scenario, s
     failure = Job(version, scenario).watch(survey=survey).statuses[-1].failure
     assert failure.code == outcome
     assert words in failure.message
+
+
+@pytest.mark.parametrize(("allocated", "free"), [(1000, 15), (20_000, 0)], ids=["reserved", "grown"])
+def test_what_is_free_in_a_volcano_queue_counts_gangs_and_the_pods_beyond_them(allocated, free):
+    gang = Member("other/gang", "other", "other", "running", {"cpu": 5000}, {"cpu": 5000}, 0)
+    line = QueueLine([gang])
+    queue = {"capability": {"cpu": 20_000}, "allocated": {"cpu": allocated}}
+    survey = queue | {"line": line, "cluster": line, "is_complete": True}
+
+    failure = Job("volcano-1.15", "never-fits-queue").watch(survey=survey).statuses[-1].failure
+
+    assert f"the queue has {free} cores free of 20 cores" in failure.message
 
 
 @pytest.mark.parametrize("version", ["yunikorn-1.3", "yunikorn-1.9"])

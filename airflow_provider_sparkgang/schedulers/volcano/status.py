@@ -187,12 +187,10 @@ def _grow(app: AppRef) -> str:
 
 
 def _room(survey: Mapping[str, Any]) -> str:
-    """The queue's own status omits what admitted gangs have reserved, and the line may omit namespaces."""
+    """The queue's status omits what admitted gangs have reserved, and the line other namespaces' pods."""
     holders = survey["line"].holders.values() if "line" in survey else ()
-    used = add(*(each.holds for each in holders))
-    if survey.get("is_complete"):
-        return lines.room(survey["capability"], used)
-    return lines.room(survey["capability"], largest(used, survey.get("allocated", {})), is_exact=False)
+    used = largest(add(*(each.holds for each in holders)), survey.get("allocated", {}))
+    return lines.room(survey["capability"], used, is_exact=survey.get("is_complete", False))
 
 
 def _wait(app: AppRef, snapshot: Snapshot) -> tuple[str, str]:
