@@ -41,7 +41,7 @@ STARTING = "sparkgang/starting"
 #: since the epoch.
 WAITING_SINCE = "sparkgang/waiting-since"
 
-# Annotations, all on the driver.
+# Annotations, on the driver unless it says otherwise.
 #: JSON: the full ids that the labels shorten.
 IDS = "sparkgang/ids"
 #: A digest of what the user gave, with its version. It tells whether a later try wants the same job.

@@ -3,13 +3,21 @@
 Airflow stores it in clear text, and a task can be deferred across an upgrade. So it holds no secret, and a
 field that is added later must have a default.
 
-Also stored are:
+Airflow also stores:
 
 - the XComs for users: ``return_value``, ``application``, ``failure`` and ``report`` (``job/results.py``);
 - a ``Failed`` event once more, in the XCom ``sparkgang_event``, before a trigger removes the driver;
 - whether it did remove it, in a Variable, since only that reaches a retry (``runners/variables.py``);
 - the ``WaitState`` once more, for the pages, in the XCom ``sparkgang_wait`` (``runners/stored_wait.py``);
-- labels and annotations in the cluster (``common/labels.py``), of which ``RecordedFailure`` is one.
+- what a sensor has seen, between its pokes (``runners/sensor_runner.py``);
+- the installation's name, in a Variable (``airflow_settings/installation.py``).
+
+Beside a job's own objects, the cluster stores:
+
+- our labels and annotations (``common/labels.py``), of which ``RecordedFailure`` is one;
+- the line at the quota gate (``quota/ledger.py``), and the line for nodes (``watch/line_for_nodes.py``);
+- a large result (``in_driver/delivery.py``), and a driver's last usage (``in_driver/last_reading.py``);
+- a shared gang's work (``in_driver/work.py``), and the lock on its start (``lifecycle/shared/gang.py``).
 """
 
 from __future__ import annotations

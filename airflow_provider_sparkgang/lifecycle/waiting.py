@@ -2,7 +2,8 @@
 
 A new kind of wait is a struct in the union ``Wait`` of ``job/state.py``, and a case in ``wait`` below, which
 mypy demands. The step that begins it returns it in a ``WaitState``, as those in ``queueing.py`` do. If it has
-a job, add it to ``WaitState.app``. ``ui/heading.py`` has the line that the Spark tab shows meanwhile.
+a job, add it to ``WaitState.app``. ``ui/heading.py`` has the line that the Spark tab shows meanwhile, and
+``queries/reasons.py`` takes other DAGs' names out of its reason.
 """
 
 import asyncio
