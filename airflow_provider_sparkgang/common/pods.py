@@ -69,6 +69,11 @@ def is_live(pod: Manifest) -> bool:
     return not is_finished(pod) and not is_deleting(pod)
 
 
+def bound_at(pod: Manifest) -> float:
+    """For a pod that has a node."""
+    return epoch(condition(pod, "PodScheduled").get("lastTransitionTime")) or created_at(pod)
+
+
 def is_bound(pod: Manifest) -> bool:
     return bool(pod["spec"].get("nodeName"))
 

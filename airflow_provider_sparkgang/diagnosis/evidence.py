@@ -21,12 +21,8 @@ def slow_to_start(snapshot: Snapshot) -> list[Manifest]:
     waiting = [pod for pod in snapshot.job_pods if pods.is_live(pod) and not pods.has_started(pod)]
     if not waiting or not pods.is_bound(waiting[0]) or pods.obstacles(waiting[0]):
         return []
-    is_slow = snapshot.now - _bound_at(waiting[0]) > _SLOW_SECONDS
+    is_slow = snapshot.now - pods.bound_at(waiting[0]) > _SLOW_SECONDS
     return waiting[:1] if is_slow else []
-
-
-def _bound_at(pod: Manifest) -> float:
-    return pods.epoch(pods.condition(pod, "PodScheduled").get("lastTransitionTime")) or pods.created_at(pod)
 
 
 async def pulling(api: Api, waiting: Sequence[Manifest]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from airflow_provider_sparkgang.common import pods
+from airflow_provider_sparkgang.common import early_pods, pods
 from airflow_provider_sparkgang.common.resources import Manifest
 from airflow_provider_sparkgang.kube import kinds
 from airflow_provider_sparkgang.kube.kinds import Kind
@@ -222,7 +222,7 @@ def _is_read(condition: Manifest, pod: Manifest, *, is_driver: bool) -> bool:
     if condition["type"] == "DisruptionTarget":
         return True
     if condition["type"] == "PodScheduled":
-        return is_driver or not pods.is_bound(pod)
+        return is_driver or not pods.is_bound(pod) or early_pods.is_held(pod)
     return is_driver and bool(condition.get("reason"))
 
 

@@ -71,7 +71,7 @@ async def _gang_ahead(api: Api, plan: Plan) -> str | None:
         return None
     ahead = await line_for_nodes.ahead_of(api, plan.executor, plan.priority)
     nodes = line_for_nodes.nodes_of(plan.pod_sets.pods["executor"]["spec"])
-    return ahead.waiting_for(nodes).with_their_turn().first()
+    return ahead.collecting(nodes)
 
 
 def _stand_back(api: Api, task: Task, state: WaitState) -> WaitState:

@@ -83,6 +83,13 @@ def _placed(snapshot: Snapshot) -> set[str]:
     return {pods.uid(pod) for pod in snapshot.job_pods if pods.is_live(pod) and pods.is_bound(pod)}
 
 
+def _last_placed_at(snapshot: Snapshot) -> float:
+    """This is the cluster's record, so the watches of a shared gang agree, and a restart changes nothing."""
+    return max(
+        pods.bound_at(pod) if pods.is_bound(pod) else pods.created_at(pod) for pod in snapshot.job_pods
+    )
+
+
 def _has_all_executors(app: AppRef, snapshot: Snapshot) -> bool:
     return sum(map(pods.is_live, snapshot.executors)) >= app.executors
 
@@ -99,19 +106,15 @@ async def _stand_in_line(api: Api, snapshot: Snapshot, stalled_for: float, stays
         return ""
     nodes, priority = line_for_nodes.nodes_of(executor["spec"]), driver["spec"].get("priority") or 0
     waits_for = nodes if _lacks_room(snapshot) else ""
-    has_turn = _has_its_turn(stalled_for, patience)
+    has_turn = _has_its_turn(snapshot.now - _last_placed_at(snapshot), patience)
     is_seen = await line_for_nodes.keep_place(api, driver, priority, waits_for=waits_for, has_turn=has_turn)
     if stalled_for < patience:
         return ""
 
     ahead = await line_for_nodes.ahead_of(api, driver, priority)
     is_overdue = stalled_for >= stays_in_doubt
-    if not _placed(snapshot):  # it blocks nobody, but would take the room that another collects
-        other = ahead.waiting_for(nodes).with_their_turn().first()
-    elif is_overdue:  # gangs that ask for different nodes may still get the same ones
-        other = ahead.first()
-    else:
-        other = ahead.waiting_for(nodes).first()
+    # A gang with nodes may also block one that has a break, or asks for other nodes and gets the same.
+    other = ahead.first() if is_overdue and _placed(snapshot) else ahead.collecting(nodes)
     if other:
         return f"gives way to {other}, which is ahead of it"
     if is_overdue and not (is_seen and ahead.has_all_namespaces):

@@ -9,13 +9,13 @@ The right to list Leases everywhere reveals little, unlike that for pods, whose 
 import json
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from airflow_provider_sparkgang.common import labels, pods
 from airflow_provider_sparkgang.common.resources import Manifest, pod_resources
 from airflow_provider_sparkgang.kube.api import Api
-from airflow_provider_sparkgang.kube.errors import ApiError
+from airflow_provider_sparkgang.kube.errors import REQUEST_ERRORS, ApiError
 from airflow_provider_sparkgang.kube.kinds import Kind
 
 LEASE = Kind("Lease", "coordination.k8s.io/v1")
@@ -36,19 +36,17 @@ class Ahead:
 
     def first(self) -> str | None:
         """Returns whose gang that is."""
-        if not self.leases:
-            return None
-        lease = self.leases[0]
-        return f"{labels.whose(lease, 'another job')} in the namespace {lease['metadata']['namespace']}"
+        return _whose(self.leases[0]) if self.leases else None
 
-    def waiting_for(self, nodes: str) -> "Ahead":
-        rivals = [each for each in self.leases if pods.annotations(each).get(labels.WAITS_FOR) == nodes]
-        return replace(self, leases=rivals)
+    def collecting(self, nodes: str) -> str | None:
+        """Returns whose gang wants later ones to stay away from those nodes.
 
-    def with_their_turn(self) -> "Ahead":
-        """Returns those that want later gangs to stay away."""
-        collecting = [each for each in self.leases if pods.annotations(each).get(labels.HAS_TURN) == "true"]
-        return replace(self, leases=collecting)
+        Only the first rival counts, or the turns of the others would fill its breaks.
+        """
+        for lease in self.leases:
+            if pods.annotations(lease).get(labels.WAITS_FOR) == nodes:
+                return _whose(lease) if pods.annotations(lease).get(labels.HAS_TURN) == "true" else None
+        return None
 
 
 def nodes_of(executor_spec: Manifest) -> str:
@@ -69,7 +67,7 @@ async def ahead_of(api: Api, member: Manifest, priority: int) -> Ahead:
 
 
 async def keep_place(api: Api, driver: Manifest, priority: int, *, waits_for: str, has_turn: bool) -> bool:
-    """Creates or renews the gang's Lease. Returns False if that is refused, so that nobody sees the gang.
+    """Creates or renews the gang's Lease. Returns False if that fails, so that nobody sees the gang.
 
     ``waits_for`` is from ``nodes_of``, or empty if more room would not help the gang.
     """
@@ -93,10 +91,9 @@ async def keep_place(api: Api, driver: Manifest, priority: int, *, waits_for: st
             await api.create(
                 {"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": metadata, "spec": spec}
             )
-    except ApiError as refusal:
-        if refusal.is_transient:
-            raise
-        return refusal.reason == "AlreadyExists"  # from another task of a shared gang
+    except REQUEST_ERRORS as problem:
+        # Another task of a shared gang may have been faster.
+        return isinstance(problem, ApiError) and problem.reason == "AlreadyExists"
     return True
 
 
@@ -110,10 +107,12 @@ async def leave(api: Api, driver: Manifest) -> None:
 async def _list(api: Api, namespace: str | None) -> list[Manifest] | None:
     try:
         return await api.list(LEASE, namespace, labelSelector=f"{labels.WAITING_SINCE},{labels.ATTEMPT_ID}")
-    except ApiError as refusal:
-        if refusal.is_transient:
-            raise
+    except REQUEST_ERRORS:  # a job can do without the line
         return None
+
+
+def _whose(lease: Manifest) -> str:
+    return f"{labels.whose(lease, 'another job')} in the namespace {lease['metadata']['namespace']}"
 
 
 def _is_current(lease: Manifest, now: float) -> bool:

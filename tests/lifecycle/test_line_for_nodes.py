@@ -6,7 +6,7 @@ import pytest
 
 from tests.lifecycle.test_early_executors import ON_ANY_CLUSTER, block_each_other, outcomes, said
 from tests.support.virtual.early import hide_other_namespaces, simulate
-from tests.support.virtual.network import Forbid
+from tests.support.virtual.network import Forbid, Status
 from tests.support.virtual.node import Script
 
 MINUTE = 60
@@ -62,6 +62,42 @@ def test_later_gangs_stay_away_for_turns_that_double_and_get_a_break_after_each(
     assert 0 < delay - (goes_at - comes_at) * MINUTE < (10 if comes_at == goes_at else 110)
     waits = "for dag.job-1 in the namespace spark, which is ahead, to get its nodes"
     assert (waits in said(world.airflow.tasks[-1])) == (comes_at != goes_at)
+
+
+def test_a_restart_of_the_triggerer_does_not_lengthen_a_turn():
+    with simulate() as world:
+        world.submit(STUCK, **ON_ANY_CLUSTER)
+        world.wait(9 * MINUTE)
+        world.airflow.replace_triggerer("killed", 5)
+
+        assert delay_of_a_later_job(world, 12 * MINUTE) < 10
+
+
+def test_a_turn_counts_from_the_last_pod_that_got_a_node():
+    with simulate() as world:
+        world.submit(Script(executor_delays=(0, 6 * MINUTE, math.inf)), **ON_ANY_CLUSTER, num_executors=3)
+
+        assert 4 * MINUTE < delay_of_a_later_job(world, 12 * MINUTE) < 6 * MINUTE
+
+
+def test_a_second_gang_that_never_fits_does_not_close_the_first_ones_break():
+    with simulate() as world:
+        world.submit(STUCK, **ON_ANY_CLUSTER)
+        world.submit(STUCK, **ON_ANY_CLUSTER, delay=11 * MINUTE)
+        world.wait(14 * MINUTE)
+        assert len(world.store.all("leases")) == 2
+
+        assert delay_of_a_later_job(world, 14 * MINUTE) < 10
+
+
+def test_in_a_break_a_later_gang_may_wait_for_a_new_node():
+    with simulate() as world:
+        world.submit(STUCK, **ON_ANY_CLUSTER)
+        task = world.submit(Script(executor_delays=(0, 3 * MINUTE)), **ON_ANY_CLUSTER, delay=11 * MINUTE)
+        world.until(lambda: task.is_over)
+
+    assert outcomes(task) == ["success"]
+    assert len(world.runs(task)) == 1
 
 
 @pytest.mark.parametrize("other", [{"node_selector": {"pool": "other"}}, {"priority_class": "high"}], ids=str)
@@ -144,10 +180,11 @@ def test_gangs_of_one_namespace_form_a_line_without_the_optional_rights():
     assert [len(world.runs(task)) for task in tasks] == [1, 2]
 
 
+@pytest.mark.parametrize("fault", [Forbid(), Status(500)], ids=["forbidden", "failing"])
 @pytest.mark.parametrize("refused", [{}, {"verb": "create"}], ids=["all", "create"])
-def test_without_the_right_to_leases_a_deadlock_still_ends_and_the_log_has_the_remedy(refused):
+def test_without_leases_a_deadlock_still_ends_and_the_log_has_the_remedy(fault, refused):
     with simulate(cpu=6) as world:
-        world.network.inject(Forbid(), times=math.inf, resource="leases", **refused)
+        world.network.inject(fault, times=math.inf, resource="leases", **refused)
         tasks = block_each_other(world)
         world.finish()
 
