@@ -43,7 +43,7 @@ def insert(airflow, classpath, triggers):
                 (number, classpath, json.dumps(serialize(arguments))),
             )
             own = {"id": uuid.uuid4().hex, index: number, "trigger_id": number, "try_number": 1}
-            row = task | own | {"state": "deferred", "next_method": "execute_complete"}
+            row = task | own | {"state": "deferred", "next_method": "execute_complete", "pid": 1}
             database.execute(
                 f"INSERT INTO task_instance ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})",
                 list(row.values()),

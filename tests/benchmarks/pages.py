@@ -16,6 +16,8 @@ from tests.benchmarks import deferred_tasks
 from tests.benchmarks.clusters import api_server
 from tests.benchmarks.figures import Figure
 from tests.benchmarks.stored_gangs import StoredGangs
+from tests.support.failures import assert_says
+from tests.support.pages import Page
 
 NAMESPACES, VIEWERS = 10, 50
 QUEUES = "/sparkgang/queues"
@@ -45,16 +47,18 @@ async def _with_jobs(session, jobs, requests):
 
 
 async def _while_hanging(session, path):
-    async def own_requests():
-        return [(await _get(session, "/api/v2/dags"))[1] for _ in range(20)]
+    async def own_request():
+        return (await _get(session, "/api/v2/dags"))[1]
 
-    usual = await own_requests()
-    viewers = [asyncio.create_task(_get(session, path)) for _ in range(VIEWERS)]
-    await asyncio.sleep(1)
-    beside = await own_requests()
-    assert not any(each.done() for each in viewers), "the viewers were not waiting"
-    assert all("has not answered yet" in text for text, _ in await asyncio.gather(*viewers))
-    detail = f"slowest of 20; {max(usual):.2f} s without viewers"
+    usual, beside = [await own_request() for _ in range(20)], []
+    viewers = asyncio.gather(*(_get(session, path) for _ in range(VIEWERS)))
+    while not viewers.done():
+        beside.append(await own_request())
+    for text, _ in await viewers:
+        assert_says(Page(text).text, "cluster has not answered yet")
+    detail = (
+        f"slowest of {len(beside)}; median {median(beside):.2f} s, and {median(usual):.2f} s without viewers"
+    )
     return Figure("Airflow's own request while a cluster hangs", max(beside), "s", detail=detail)
 
 

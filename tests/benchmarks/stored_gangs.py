@@ -152,6 +152,12 @@ class StoredGangs:
         text = text.replace(_ORIGINAL, self._namespaces[number % len(self._namespaces)])
         gang = Gang(**json.loads(text.replace("task-number", f"task-{number}")), started=started)
         gang.trigger["deferred_at"] = started
+        # This is the task instance that `deferred_tasks.insert` makes for the gang.
+        annotations, task = (
+            pods.annotations(gang.driver),
+            {"run_id": "run", "task_id": "job", "map_index": number},
+        )
+        annotations[labels.IDS] = json.dumps(json.loads(annotations[labels.IDS]) | task)
         for index, pod in enumerate([gang.driver, *gang.executors]):
             pod["spec"]["nodeName"] = f"node-{(4 * number + index) % 997}"
         return gang

@@ -1,6 +1,7 @@
 """Runs the operator as a worker does, with a stand-in for Airflow that keeps what the task stores."""
 
 import os
+import sys
 import uuid
 from types import SimpleNamespace
 
@@ -59,3 +60,4 @@ def log_to(path):
 
     reset_logging()
     configure_logging(json_output=True, output=open(path, "wb"))  # noqa: SIM115, PTH123 (until the process ends)
+    sys.excepthook = sys.__excepthook__  # or a benchmark that crashes would not say why

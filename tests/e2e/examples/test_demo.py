@@ -90,7 +90,7 @@ def test_the_demo_prints_what_executors_computed_fills_the_pages_on_loopback_and
         assert_says(page(f"dags/demo_yunikorn/tasks/primes_100k/-1/runs/{run_id}"), "Succeeded", "Executor 2")
         shared = page(f"dags/demo_yunikorn/tasks/primes_20k/-1/runs/{run_id}")
         assert_says(shared, "Succeeded", "Shared gang: spark-", "Its process")
-        filled = r"spark-quota \d jobs? waiting.*root.etl \d jobs? waiting.* of 48 cores"
+        filled = r"(?=.*spark-quota held by \d+, \d waiting).*root.etl held by \d+, \d waiting.* of 48 cores"
         eventually(lambda: time.sleep(2) or re.search(filled, page("queues")), seconds=300)
         status = demo.end(signal.SIGINT)
 
