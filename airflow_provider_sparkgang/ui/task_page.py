@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from airflow_provider_sparkgang.job import report, results
 from airflow_provider_sparkgang.job.report import Application, Outline, Report, Timeline
-from airflow_provider_sparkgang.ui import charts, rendering, try_heading
+from airflow_provider_sparkgang.ui import charts, other_jobs, rendering, try_heading
 from airflow_provider_sparkgang.ui.live import Live
 from airflow_provider_sparkgang.ui.tasks import StoredTask, TaskDetails, Try
 
@@ -23,7 +23,7 @@ def render(details: TaskDetails, live: Live, now: float) -> str:
     if not (task.is_ours or last.report or last.wait or details.runs):
         return rendering.message("This task runs no Spark job through sparkgang.")
     if last.report:
-        last = dataclasses.replace(last, report=_as_shown(last.report, task))
+        last = dataclasses.replace(last, report=_as_shown(other_jobs.unnamed(last.report), task))
         details = dataclasses.replace(details, last_try=last)
     shown = _fullest_report(details, last, live, now)
     application = last.application or (shown and shown.application)
@@ -53,7 +53,7 @@ def _fullest_report(details: TaskDetails, last: Try, live: Live, now: float) -> 
     if last.ending and (live.is_job_over or not so_far):
         so_far = results.full_report(last.ending, "running", None)
     if readable := report.read(Report, so_far):
-        return _as_shown(readable, details.task)
+        return _as_shown(other_jobs.unnamed(readable), details.task)
     if last.report:
         return last.report
     if details.is_under_way and last.wait and not last.wait.state.app:

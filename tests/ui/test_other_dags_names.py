@@ -25,7 +25,7 @@ from airflow_provider_sparkgang.queries.find import recognise
 from airflow_provider_sparkgang.ui import task_page
 from airflow_provider_sparkgang.ui.access import Visible
 from airflow_provider_sparkgang.ui.cluster_reads import Answer
-from tests.support.pages import deferred, details
+from tests.support.pages import BEGAN, Page, deferred, details, stored_report
 from tests.support.queues import page_of
 from tests.support.scheduler_replay import recorded_text
 from tests.support.virtual.clock import EPOCH
@@ -200,3 +200,52 @@ def test_a_gang_that_is_withdrawn_is_not_told_for_whom():
     assert "job-2" in state.wait.reason
     assert "job-2" not in queues + tab
     assert "will queue again" in tab
+
+
+def tab_after(message):
+    """Returns the text of the tab of a try whose failure and whose lost executor have this message."""
+    value = stored_report(lost=[1], state="failed", failure={"code": "Code", "message": message})
+    value["executors"][0]["explanation"] = message
+    return Page(task_page.render(details(value, "failed"), task_page.Live(), BEGAN)).text
+
+
+def test_a_queue_timeout_does_not_say_who_held_the_quota_or_who_was_ahead():
+    with under_quota(10) as namespace:
+        for number in range(3):
+            namespace.submit(9, delay=20 * number)
+        own = namespace.submit(9, delay=60, queue_timeout=30).task
+        namespace.world.until(lambda: own.events)
+    message = read_event(own.events[-1]).finding.message
+
+    assert re.search("behind dag.job-2 and 1 more; held by dag.job-1", message)
+    assert "3rd in line; held by other jobs; the gang needs 9 cores" in tab_after(message)
+    assert not re.search("job-[123]", tab_after(message))
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        (
+            "late.\nLast seen: waiting for payroll.wages in the namespace hr, which is ahead",
+            "waiting for another gang, which is ahead",
+        ),
+        (
+            "late.\nLast seen: its queue has no room, and payroll.wages needs its share of the quota",
+            "and another job needs its share",
+        ),
+        (
+            "it gives way to payroll.wages in the namespace hr, which is ahead of it.",
+            "gives way to another gang, which is ahead of it.",
+        ),
+        ("Volume is already used by pod(s) payroll-driver", "already used by another pod"),
+        ("Preempted by 1f-2e from application payroll-1 in root.hr", "Preempted by another job"),
+        ("Preempted by hr/payroll-driver on node a", "Preempted by another job on node a"),
+        ("Preempted by Quota change enforcement process", "Preempted by Quota change enforcement process"),
+        ("the lock is held by thread 4, behind schedule", "the lock is held by thread 4, behind schedule"),
+    ],
+)
+def test_neither_a_failure_nor_a_lost_executor_names_the_job_that_was_in_the_way(message, shown):
+    text = tab_after(message)
+
+    assert text.count(shown) == 2
+    assert "payroll" not in text
