@@ -198,7 +198,7 @@ def test_the_reports_that_earlier_releases_stored_are_shown():
     assert pages
     for page, value in zip(pages, reports, strict=True):
         assert_says(page.text, value["state"].capitalize(), "Timeline", value["application"]["driver_pod"])
-        assert "heap" not in page.text
+        assert ("heap" in page.text) == ("heap" in json.dumps(value["usage"]))
 
 
 def test_one_problem_of_the_cluster_is_shown_once():
