@@ -89,7 +89,7 @@ def timeline(times: Timeline, executors: Sequence[Executor], *, has_gate: bool) 
         ("At the gate", "gate", start if has_gate and times.began < start + _CUT_SECONDS else None),
         ("Queued", "queued", times.submitted),
         ("Starting", "starting", times.scheduled),
-        *_phases_of_running(times),
+        *_phases_of_running(times, has_executors=bool(executors)),
     ]
     known = [(name, style, since) for name, style, since in moments if since]
     ends = [*(since for _, _, since in known[1:]), times.end]
@@ -107,7 +107,10 @@ def timeline(times: Timeline, executors: Sequence[Executor], *, has_gate: bool) 
     return TimelineChart(start, phases, rows, round(height, 2), _ticks(end - start))
 
 
-def _phases_of_running(times: Timeline) -> list[tuple[str, str, float | None]]:
+def _phases_of_running(times: Timeline, *, has_executors: bool) -> list[tuple[str, str, float | None]]:
+    if times.first_task is None and times.gang_complete is None and has_executors:
+        # Spark can do all its work without the rest, and the report counts this time as running.
+        return [("Gang incomplete", "running", times.started)]
     if times.first_task is None:
         return [("Running", "running", times.gang_complete)]
     working = ("Working", "running", min(times.first_task, times.end))

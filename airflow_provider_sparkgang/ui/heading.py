@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from airflow_provider_sparkgang.common.formatting import count, duration, ordinal
-from airflow_provider_sparkgang.job.report import Report, Timeline
+from airflow_provider_sparkgang.job.report import Report, Timeline, read
 from airflow_provider_sparkgang.job.state import WaitForDriver, WaitForWork, WaitState, WaitUntil
 from airflow_provider_sparkgang.queries import reasons, work_status
 from airflow_provider_sparkgang.queries.capacity import NamespaceUse
@@ -66,10 +66,13 @@ def of_wait(state: WaitState, job: LiveReport | None, use: NamespaceUse | None, 
     if job and job.work and (of_work := _of_work(job)):
         return of_work
     if job and job.state == "running":
-        since = job.report["timeline"]["gang_complete"] or now
+        times = read(Timeline, job.report["timeline"])
+        assert times
         progress = f", at {job.progress}" if job.progress else ""
         executors = count(job.executors_running, "executor")
-        return Heading("running", "Running", f"for {duration(now - since)} with {executors}{progress}.")
+        return Heading(
+            "running", "Running", f"for {duration(times.seconds_running)} with {executors}{progress}."
+        )
     if job and job.state == "starting":
         return Heading("waiting", "Starting:", f"{job.progress.rstrip('.')}.")
     if job and job.state != "waiting":

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from typing import TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from airflow_provider_sparkgang.job import report, results
 from airflow_provider_sparkgang.job.report import Application, Outline, Report, Timeline
@@ -63,7 +63,20 @@ def _fullest_report(details: TaskDetails, last: Try, live: Live, now: float) -> 
 
 
 def _as_shown(stored: Stored, task: StoredTask) -> Stored:
-    return replace(stored, timeline=stored.timeline.of_job_alone()) if task.is_sensor else stored
+    times = stored.timeline.of_job_alone() if task.is_sensor else stored.timeline
+    return replace(stored, timeline=_in_whole_seconds(times))
+
+
+def _in_whole_seconds(times: Timeline) -> Timeline:
+    """Makes the phases add up to the heading's times, which they would not if each were rounded alone."""
+    origin = times.scheduled
+    if origin is None:
+        return times
+    moments = {name: origin + round(at - origin) for name, at in asdict(times).items() if at}
+    # The work keeps its own length, which the advice may give too.
+    if times.first_task and times.ended:
+        moments["ended"] = moments["first_task"] + round(times.ended - times.first_task)
+    return replace(times, **moments)
 
 
 def _timeline(shown: Report, task: StoredTask) -> charts.TimelineChart | None:

@@ -6,7 +6,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from airflow_provider_sparkgang.common.findings import error
-from airflow_provider_sparkgang.job import results
+from airflow_provider_sparkgang.job import results, slowness
 from airflow_provider_sparkgang.job.report import Timeline
 from airflow_provider_sparkgang.job.state import WaitForDriver, WaitUntil
 from airflow_provider_sparkgang.queries.capacity import Capacity, Claim, NamespaceUse
@@ -310,3 +310,43 @@ def test_no_bar_leaves_its_chart_whatever_the_clocks_said(timeline, executors):
     for bar in (each for each in page.all("rect") if each.get("x", "").endswith("%")):
         left, width = float(bar["x"][:-1]), float(bar["width"][:-1])
         assert 0 <= left < left + width <= 100.01
+
+
+def test_a_job_that_works_without_its_whole_gang_is_not_shown_as_starting_or_as_just_begun():
+    job = live_job("running", scheduled=BEGAN + 100, started=BEGAN + 120)
+    job.value.report["executors"] = [{"id": 1, "started": BEGAN + 130, "ended": None}]
+
+    page = tab(details(task=deferred(wait_state())), Live(job))
+
+    assert_says(page.text, "Running for 5 min with", "Starting 20 s Gang incomplete 5 min")
+
+
+def test_the_heading_the_timeline_and_the_advice_give_the_same_times():
+    moments = {"submitted": 1.4, "scheduled": 75.8, "gang_complete": 90.2, "first_task": 112.6, "ended": 145}
+    value = stored_report()
+    value["timeline"] |= {name: BEGAN + after for name, after in moments.items()}
+    value["usage"]["advice"] = slowness.slow_start(14.4, 22.4, 32.4)
+
+    page = tab(details(value))
+
+    assert_says(
+        page.text,
+        "after 76 s queued and 55 s running",
+        "At the gate 2 s Queued 74 s Starting 14 s Until first task 23 s Working 32 s",
+        "starting took 37 s, and the work 32 s",
+    )
+    assert page.text.lower().count("starting took") == 1
+
+
+def test_the_work_of_a_try_that_has_timed_out_does_not_go_on():
+    value = stored_report(state="timed_out")
+    value["timeline"] |= {"first_task": BEGAN + 490, "ended": None}
+
+    assert "and the work 30 min." in tab(details(value, "failed")).text
+
+
+def test_the_earlier_runs_call_no_job_running_that_its_task_has_left_and_none_failed_that_has_not():
+    page = tab(details(stored_report(), earlier=[stored_report(state="running", usage=None)]))
+
+    assert page.text.endswith("2027-01-15 08:00:00 UTC not awaited 7 min")
+    assert "failed" not in page.text

@@ -83,9 +83,9 @@ running|1|nothing||waiting|Starting: the task is checking and submitting its job
 running|1|gate|in line|waiting|Waiting for room. It is 1st in line, after 40 min.
 running|1|gate|not in line|waiting|Starting: the task is submitting its job.
 queued|1|gate|in line|waiting|Starting: the task waits for a worker, to submit its job.
-running|1|job|runs|running|Running for 32 min with 2 executors.
-deferred|1|job|runs|running|Running for 32 min with 2 executors.
-up_for_reschedule|1|job|runs|running|Running for 32 min with 2 executors.
+running|1|job|runs|running|Running for 30 min with 2 executors.
+deferred|1|job|runs|running|Running for 30 min with 2 executors.
+up_for_reschedule|1|job|runs|running|Running for 30 min with 2 executors.
 running|1|work|work runs|running|Running in a shared gang with 2 executors.
 deferred|1|nothing||other|Deferred, with a trigger that cannot be read. Its log shows the job.
 running|1|0.2's job||other|Under way. Its log shows the job.
