@@ -132,7 +132,8 @@ def known_to_airflow(state: WaitState) -> str:
     if isinstance(state.wait, WaitUntil):
         return "paused before it submits its job again"
     if isinstance(state.wait, WaitForDriver):
-        return f"looking for the driver of {state.name}"
+        # A trigger's arguments stay as they are when it finds the driver, so the job may run by now.
+        return f"watching for the job {state.name}"
     if not state.app:
         return "at the quota gate, for its shared gang" if state.is_shared else "at the quota gate"
     what = "its work in a shared gang" if isinstance(state.wait, WaitForWork) else "its job"

@@ -8,6 +8,9 @@ from airflow_provider_sparkgang.queries.live_report import LiveReport
 from airflow_provider_sparkgang.ui.cluster_reads import Answer
 from airflow_provider_sparkgang.ui.tasks import Try
 
+#: A try that fails with one of these leaves its job as it is.
+_LOST_SIGHT = ("ClusterUnreachable", "InternalError")
+
 
 @dataclass(frozen=True)
 class Live:
@@ -47,5 +50,5 @@ def may_have_a_job(last: Try) -> bool:
     """Tells whether only the cluster knows how the try's job has fared."""
     if last.report is None:
         return True
-    has_lost_sight = last.report.failure is not None and last.report.failure.code == "ClusterUnreachable"
+    has_lost_sight = last.report.failure is not None and last.report.failure.code in _LOST_SIGHT
     return last.report.state == "running" or has_lost_sight

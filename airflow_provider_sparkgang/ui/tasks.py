@@ -134,7 +134,7 @@ class TaskDetails:
     last_try: Try | None
     #: The oldest first.
     runs: list[Run]
-    was_marked_failed: bool = False
+    was_marked: bool = False
 
     @property
     def is_under_way(self) -> bool:
@@ -166,9 +166,9 @@ def details(key: TaskKey, region: tuple[str, int] | None = None) -> TaskDetails 
         [task] = _tasks(session, [row])
         numbers = tries.of(session, row)
         last_try = _last_try(session, row, task, numbers) if numbers.last_begun else None
-        was_marked_failed = tries.was_marked_failed(session, row, numbers)
+        was_marked = tries.was_marked(session, row, numbers)
         runs = _runs(session, key)
-    return TaskDetails(replace(task, try_number=numbers.current), last_try, runs, was_marked_failed)
+    return TaskDetails(replace(task, try_number=numbers.current), last_try, runs, was_marked)
 
 
 def _chosen(rows: list[Any], key: TaskKey, region: tuple[str, int] | None) -> Any:

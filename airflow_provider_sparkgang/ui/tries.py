@@ -16,7 +16,7 @@ from sqlalchemy import select
 from airflow_provider_sparkgang.airflow_settings import xcom_owner
 
 #: What Airflow notes when a worker, the scheduler or a DAG's ``fail_fast`` fails a try.
-_FAILURES = {"failed", "fail task"}
+_FAILURES = {"failed", "fail task", "stuck in queued tries exceeded", "state mismatch", "heartbeat timeout"}
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,14 @@ def _in_one_row(session: Any, task: Any) -> Tries:
     return Tries(current, min(with_this_start, default=task.try_number), owner)
 
 
-def was_marked_failed(session: Any, task: Any, tries: Tries) -> bool:
-    """Airflow keeps no sign of a mark on the task. But it notes each other way to fail in its audit log."""
-    if task.state != "failed":
+def was_marked(session: Any, task: Any, tries: Tries) -> bool:
+    """Airflow keeps no sign of a mark on the task. But it notes each other way to end in its audit log."""
+    if task.state not in ("success", "failed"):
         return False
     query = select(Log.event).where(*_same_task(Log, task), Log.try_number == tries.current)
     events = set(session.scalars(query))
+    if task.state == "success":
+        return "success" not in events
     # Some versions note nothing that a worker reports, and then no try's start either.
     is_complete = "running" in events or tries.last_begun < tries.current
     return is_complete and not events & _FAILURES

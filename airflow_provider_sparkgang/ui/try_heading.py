@@ -18,6 +18,7 @@ _STATES_AFTER = {
     "failed": ("failed", "skipped"),
     "timed_out": ("failed", "skipped"),
 }
+_NO_WORKER = "The task waits for an Airflow worker."
 _DRIVER_IS_GONE = Heading(
     "other",
     "The job's driver is gone.",
@@ -66,9 +67,9 @@ def _by_airflow(details: TaskDetails) -> Heading:
     """Returns a heading without a sentence, for a state that the task has not given itself."""
     match details.task.state:
         case "success":
-            return Heading("succeeded", "Marked successful", "")
+            return Heading("succeeded", "Marked successful" if details.was_marked else "Succeeded", "")
         case "failed":
-            return Heading("failed", "Marked failed" if details.was_marked_failed else "Failed", "")
+            return Heading("failed", "Marked failed" if details.was_marked else "Failed", "")
         case "restarting":
             return Heading("waiting", "Cleared", "")
         case "removed":
@@ -89,7 +90,11 @@ def _after_the_try(details: TaskDetails, last: Try) -> Heading:
         return _with_failure(replace(top, sentence=f"after try {last.number} {_outcome(last)}"), last)
     if state == "restarting":
         return replace(top, sentence=f"while try {last.number} ran. The next begins once that has stopped.")
-    if state == "failed" and not details.was_marked_failed:
+    if state == "success" and not details.was_marked:
+        return replace(
+            top, sentence="without a report, as when its XComs were deleted. Its log has the rest."
+        )
+    if state == "failed" and not details.was_marked:
         return replace(top, sentence="without a report, as when a worker is killed. Its log has the rest.")
     return replace(top, sentence=f"while try {last.number} ran.")
 
@@ -111,6 +116,8 @@ def _with_failure(top: Heading, last: Try) -> Heading:
 def _under_way(details: TaskDetails, last: Try, live: Live, now: float) -> Heading:
     state = details.task.state
     waits_for_worker = state in ("scheduled", "queued")
+    if waits_for_worker and last.ending and not (live.report or live.is_driver_gone):
+        return Heading("other", "The wait is over.", "The task is about to report how.", note=_NO_WORKER)
     if last.wait is None:
         return _without_a_wait(details, last)
     wait = last.wait.state
@@ -122,7 +129,7 @@ def _under_way(details: TaskDetails, last: Try, live: Live, now: float) -> Headi
         return Heading("waiting", "Starting:", "the task is submitting its job.")
     else:
         top = heading.of_wait(wait, live.report, live.namespace, now)
-    return replace(top, note="The task waits for an Airflow worker.") if waits_for_worker else top
+    return replace(top, note=_NO_WORKER) if waits_for_worker else top
 
 
 def _without_a_wait(details: TaskDetails, last: Try) -> Heading:
@@ -142,7 +149,8 @@ def _without_a_wait(details: TaskDetails, last: Try) -> Heading:
 def _has_left_the_line(wait: WaitState, live: Live) -> bool:
     if not (isinstance(wait.wait, WaitForQuota) and wait.task_key and live.namespace):
         return False
-    return live.namespace.waiting(wait.task_key) is None
+    # A line that could not be read lacks everyone.
+    return not live.namespace.problems and live.namespace.waiting(wait.task_key) is None
 
 
 def _fate_of_job(last: Try, live: Live) -> str:

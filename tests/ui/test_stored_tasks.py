@@ -154,9 +154,24 @@ def test_a_try_that_has_just_begun_has_nothing_of_the_one_before(failed_once):
 
 
 def test_a_mark_is_told_from_a_failure(failed_once):
-    assert not tasks.details(failed_once).was_marked_failed
+    assert not tasks.details(failed_once).was_marked
 
     change(failed_once, clear)
     change(failed_once, mark("failed"))
 
-    assert tasks.details(failed_once).was_marked_failed
+    assert tasks.details(failed_once).was_marked
+
+
+@pytest.mark.parametrize(
+    ("state", "event"), [("failed", "stuck in queued tries exceeded"), ("success", "success")]
+)
+def test_an_end_that_airflow_has_noted_as_its_own_is_no_mark(failed_once, state, event):
+    from airflow.models.log import Log
+
+    for step in (clear, schedule, mark(state)):
+        change(failed_once, step)
+    assert tasks.details(failed_once).was_marked
+
+    change(failed_once, lambda ti, session: session.add(Log(event, ti)))
+
+    assert not tasks.details(failed_once).was_marked

@@ -254,7 +254,7 @@ def test_a_task_of_others_gets_one_line_even_with_an_xcom_of_that_name(value):
             Live(),
             "submits its job again. It is full. It tries again at 2027-01-15 08:10 UTC.",
         ),
-        (wait_state(wait=WaitForDriver("theirs"), owner=None), Live(), "looking for the driver of theirs"),
+        (wait_state(wait=WaitForDriver("theirs"), owner=None), Live(), "watching for the job theirs"),
     ],
 )
 def test_a_deferred_task_says_what_its_job_does_and_names_no_other_dag(state, live, said):

@@ -32,9 +32,10 @@ def job(state="running", **changes):
     return Live(Answer(LiveReport(state, "", 2, stored_report(), **changes)))
 
 
-def line(*owners):
+def line(*owners, problems=()):
     claims = [Claim("a", "", {}, BEGAN, 0, 1, "waiting for room", owner) for owner in owners]
-    return Live(use=Answer(NamespaceUse("server", 0, [Capacity("Quota", {}, "", [], claims, False)], {}, [])))
+    quota = Capacity("Quota", {}, "", [], claims, False)
+    return Live(use=Answer(NamespaceUse("server", 0, [quota], {}, list(problems))))
 
 
 #: What try 1 has left.
@@ -42,6 +43,7 @@ LAST = {
     "no try": None,
     "nothing": Try(1),
     "gate": Try(1, wait=GATE),
+    "gave up": Try(1, wait=GATE, ending=Ending(GATE.state)),
     "job": Try(1, wait=JOB),
     "work": Try(1, wait=WORK),
     "0.2's job": Try(1, application=report.Application("spark-1", "spark", "daily-driver")),
@@ -49,6 +51,7 @@ LAST = {
     "success": reported("succeeded"),
     "failure": reported("failed", "DriverFailed"),
     "lost sight": reported("failed", "ClusterUnreachable"),
+    "bug": reported("failed", "InternalError"),
     "timeout": reported("timed_out"),
     "skip": reported("skipped"),
     "detached": reported("running"),
@@ -66,6 +69,7 @@ CLUSTER = {
     "work ended": job(work="ended"),
     "in line": line("daily"),
     "not in line": line(),
+    "line unread": line(problems=[error("AccessDenied", "no quotas.", "grant it.")]),
 }
 #: The task's state, its try, what try 1 has left, what the cluster says, and the heading's style and text.
 TABLE = """
@@ -75,7 +79,7 @@ queued|1|no try||waiting|Try 1 waits for a worker.
 skipped|1|no try||other|Skipped before a worker began it.
 upstream_failed|1|no try||other|Not run, since an upstream task failed.
 removed|1|no try||other|Removed from its DAG before a worker began it.
-success|1|no try||succeeded|Marked successful before a worker began it.
+marked success|1|no try||succeeded|Marked successful before a worker began it.
 marked|1|no try||failed|Marked failed before a worker began it.
 failed|1|no try||failed|Failed before a worker began it.
 
@@ -83,6 +87,9 @@ running|1|nothing||waiting|Starting: the task is checking and submitting its job
 running|1|gate|in line|waiting|Waiting for room. It is 1st in line, after 40 min.
 running|1|gate|not in line|waiting|Starting: the task is submitting its job.
 queued|1|gate|in line|waiting|Starting: the task waits for a worker, to submit its job.
+running|1|gate|line unread|waiting|Waiting 40 min so far, at the quota gate.
+queued|1|gave up|not in line|other|The wait is over. The task is about to report how. \
+The task waits for an Airflow worker.
 running|1|job|runs|running|Running for 30 min with 2 executors.
 deferred|1|job|runs|running|Running for 30 min with 2 executors.
 up_for_reschedule|1|job|runs|running|Running for 30 min with 2 executors.
@@ -103,6 +110,7 @@ raise the task's timeout, which counts the time in the queue too.
 skipped|1|skip||other|Skipped after 7 min queued and 30 min running.
 failed|1|lost sight|runs|failed|Failed with ClusterUnreachable: it broke. \
 Its job still runs, with 2 executors. mend it.
+failed|1|bug|runs|failed|Failed with InternalError: it broke. Its job still runs, with 2 executors. mend it.
 success|1|detached|runs|other|Succeeded without waiting for the job's end. \
 Its job still runs, with 2 executors.
 success|1|detached|failed|other|Succeeded without waiting for the job's end. Its job has failed.
@@ -121,14 +129,15 @@ marked|1|work|work runs|failed|Marked failed while try 1 ran. \
 Its work in the shared gang still runs, with 2 executors.
 marked|1|0.2's job||failed|Marked failed while try 1 ran. \
 To see whether its job still runs, use `sparkgang why -n spark daily-driver`.
-success|1|work|work ended|succeeded|Marked successful while try 1 ran. \
+marked success|1|work|work ended|succeeded|Marked successful while try 1 ran. \
 Its work in the shared gang no longer runs.
 skipped|1|job|gone|other|Skipped while try 1 ran. Its job no longer runs.
 failed|1|job|succeeded|failed|Failed without a report, as when a worker is killed. Its log has the rest. \
 Its job has succeeded.
+success|1|nothing||succeeded|Succeeded without a report, as when its XComs were deleted. Its log has the rest.
 marked|1|success||failed|Marked failed after try 1 succeeded.
 failed|1|success||failed|Failed after try 1 succeeded.
-success|1|failure||succeeded|Marked successful after try 1 failed with DriverFailed: it broke. mend it.
+marked success|1|failure||succeeded|Marked successful after try 1 failed with DriverFailed: it broke. mend it.
 restarting|1|job|waits|waiting|Cleared while try 1 ran. The next begins once that has stopped. \
 Its job is still in the cluster, and does not run yet.
 
@@ -150,9 +159,9 @@ ROWS = [row.split("|") for row in TABLE.splitlines() if row]
 
 
 def details(state, number, last, **changes):
-    airflow_state = {"None": None, "marked": "failed"}.get(state, state)
+    airflow_state = {"None": None, "marked": "failed", "marked success": "success"}.get(state, state)
     task = replace(StoredTask(KEY, airflow_state, int(number), True, None, None), **changes)
-    return TaskDetails(task, LAST[last], [], was_marked_failed=state == "marked")
+    return TaskDetails(task, LAST[last], [], was_marked=str(state).startswith("marked"))
 
 
 def text_of(heading):
