@@ -137,7 +137,8 @@ def test_namespaces_that_share_a_queue_share_its_card_unless_their_clusters_diff
 def test_a_queue_that_no_job_of_this_airflow_uses_is_left_out():
     page = page_of([], ALL, spark=ETL)
 
-    assert page.text.endswith("No Spark task of this Airflow runs or waits.")
+    assert QUEUE not in page.text
+    assert "No Spark task of this Airflow runs or waits, so the cluster was not read." in page.text
 
 
 def test_without_the_cluster_it_shows_what_airflow_knows_and_only_the_users_own_problems():
