@@ -189,4 +189,6 @@ def _how_to_stop(details: TaskDetails, last: Try, live: Live) -> str:
     if job.driver != "live" or job.work:
         return ""
     command = f"sparkgang sweep -n {app.namespace} --delete {app.driver}"
+    if details.task.state == "failed" and not details.was_marked:  # its worker is gone, and it has no trigger
+        return f"stop it with `{command}`, or it runs until a later task in its namespace sweeps it away."
     return f"the triggerer or the worker stops it within seconds. If neither runs, use `{command}`."

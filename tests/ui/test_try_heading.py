@@ -132,6 +132,9 @@ To see whether its job still runs, use `sparkgang why -n spark daily-driver`.
 marked success|1|work|work ended|succeeded|Marked successful while try 1 ran. \
 Its work in the shared gang no longer runs.
 skipped|1|job|gone|other|Skipped while try 1 ran. Its job no longer runs.
+failed|1|job|runs|failed|Failed without a report, as when a worker is killed. Its log has the rest. \
+Its job still runs, with 2 executors. stop it with `sparkgang sweep -n spark --delete daily-driver`, \
+or it runs until a later task in its namespace sweeps it away.
 failed|1|job|succeeded|failed|Failed without a report, as when a worker is killed. Its log has the rest. \
 Its job has succeeded.
 success|1|nothing||succeeded|Succeeded without a report, as when its XComs were deleted. Its log has the rest.
