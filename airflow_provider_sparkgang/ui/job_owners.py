@@ -9,6 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from airflow_provider_sparkgang import schedulers
+from airflow_provider_sparkgang.common.resources import Resources
+from airflow_provider_sparkgang.common.wait_log import main_resources
 from airflow_provider_sparkgang.job.identity import TaskIdentity, label_value
 from airflow_provider_sparkgang.queries import shared_tasks
 from airflow_provider_sparkgang.queries.capacity import Claim, Driver, DriverIds, NamespaceUse
@@ -63,6 +66,8 @@ class Owners:
         self._by_ids = {_ids_of(task.key): task for task in (*named, *live)}
         self._installations = _installations(live)
         self._labels = set(map(label_value, self._installations))
+        apps = [task.wait.state.app for task in self._by_ids.values() if task.wait]
+        self._apps = {app.driver_uid: app for app in apps if app}
         #: By the ``owner`` of a claim, the live tasks that wait for it. Sensors come last.
         self._waiters: defaultdict[str, list[StoredTask]] = defaultdict(list)
         for task in sorted(live, key=lambda each: (each.is_sensor, each.key.task_id, each.key.map_index)):
@@ -87,6 +92,13 @@ class Owners:
         # An entry at the quota gate does not name its installation.
         is_surely_another = claim.installation and self._installations
         return Whose(f"{claim.name} of {'another' if is_surely_another else 'an unknown'} Airflow")
+
+    def unreserved_size(self, claim: Claim) -> Resources:
+        """Returns the size that a task has stored of a job whose scheduler knows of no gang."""
+        app = self._apps.get(claim.owner)
+        if app is None or schedulers.find(app.scheduler).reserves_room:
+            return {}
+        return main_resources(app.total)
 
     def _awaited_by(self, task: StoredTask) -> Iterator[str]:
         if task.wait:

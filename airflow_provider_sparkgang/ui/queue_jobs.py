@@ -16,6 +16,7 @@ class Job:
     #: It stays the same from one refresh to the next, and tells no name.
     id: str
     whose: Whose
+    unreserved_size: Resources
     holds: dict[str, Claim] = field(default_factory=dict)
     awaits: dict[str, Claim] = field(default_factory=dict)
 
@@ -27,7 +28,8 @@ class Job:
     @property
     def size(self) -> Resources:
         """A quota counts only some resources, and without a gang scheduler only a driver is in line."""
-        return largest(*(each.size for each in (*self.holds.values(), *self.awaits.values())))
+        claims = (*self.holds.values(), *self.awaits.values())
+        return largest(self.unreserved_size, *(each.size for each in claims))
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def of_this_airflow(uses: Iterable[NamespaceUse], owners: Owners) -> list[Queue]
         queue = Queue(digest(server, title), merged[server, title].capacity, [], [])
         for claim, whose in claims:
             job_id = digest(server, claim.owner or (claim.namespace, claim.key))
-            job = jobs.setdefault(job_id, Job(job_id, whose))
+            job = jobs.setdefault(job_id, Job(job_id, whose, owners.unreserved_size(claim)))
             own, among = (job.awaits, queue.line) if claim.place else (job.holds, queue.holders)
             if title not in own:
                 own[title] = claim

@@ -3,10 +3,11 @@ from dataclasses import replace
 import pytest
 
 from airflow_provider_sparkgang.common.findings import error
+from airflow_provider_sparkgang.job.state import WaitForJob
 from airflow_provider_sparkgang.kube.errors import Unreachable
 from airflow_provider_sparkgang.ui.cluster_reads import Answer
 from tests.support.failures import assert_says
-from tests.support.pages import BEGAN
+from tests.support.pages import BEGAN, wait_state
 from tests.support.queues import (
     ALL,
     QUEUE,
@@ -183,3 +184,13 @@ def test_names_from_the_cluster_stay_text():
 
     assert rows(page)[1].count(hostile) == 4
     assert not page.all("img")
+
+
+def test_a_job_without_a_gang_scheduler_has_its_whole_size_although_only_its_driver_is_in_line():
+    app = replace(wait_state("load").app, scheduler="kubernetes")
+
+    page = page_of(
+        [task("sales", "load", wait=WaitForJob(app))], ALL, spark=answer(capacity([claim("load", 1)]))
+    )
+
+    assert rows(page) == [f"1 sales.load run-of-sales spark 3 cores, 4 GiB {AT_EIGHT} {QUEUE}"]
