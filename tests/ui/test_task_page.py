@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -350,3 +351,12 @@ def test_the_earlier_runs_call_no_job_running_that_its_task_has_left_and_none_fa
 
     assert page.text.endswith("2027-01-15 08:00:00 UTC not awaited 7 min")
     assert "failed" not in page.text
+
+
+@pytest.mark.parametrize(("age", "is_said"), [(0, False), (13, True)])
+def test_an_answer_that_the_cluster_is_late_to_renew_is_shown_with_its_age(age, is_said):
+    job = live_job("running", gang_complete=BEGAN + 60)
+
+    page = tab(details(task=deferred(wait_state())), Live(replace(job, at=job.at - age)))
+
+    assert ("This is what the cluster said" in page.text) == is_said
