@@ -66,12 +66,12 @@ def of_wait(state: WaitState, job: LiveReport | None, use: NamespaceUse | None, 
     if job and job.work and (of_work := _of_work(job)):
         return of_work
     if job and job.state == "running":
-        times = read(Timeline, job.report["timeline"])
-        assert times
+        timeline = read(Timeline, job.report["timeline"])
+        assert timeline
         progress = f", at {job.progress}" if job.progress else ""
         executors = count(job.executors_running, "executor")
         return Heading(
-            "running", "Running", f"for {duration(times.seconds_running)} with {executors}{progress}."
+            "running", "Running", f"for {duration(timeline.seconds_running)} with {executors}{progress}."
         )
     if job and job.state == "starting":
         return Heading("waiting", "Starting:", f"{job.progress.rstrip('.')}.")
