@@ -41,8 +41,7 @@ async def finish(api: Api, task: Task, outcome: Outcome) -> WaitState | Outcome:
     log_ending(outcome, task.log)
     if task.will_retry and not isinstance(outcome, Succeeded):
         return outcome
-    ended = await persist(api, state, task.log, lambda: _end_gangs_if_last(api, task, state))
-    return structs.replace(outcome, ended_gangs=tuple(ended or ()))
+    return structs.replace(outcome, ended_gangs=await _end_gangs_if_last(api, task, state))
 
 
 async def _after_success(api: Api, task: Task, success: Succeeded) -> Succeeded:
@@ -121,12 +120,18 @@ async def _end_if_stuck(api: Api, task: Task, state: WaitState) -> None:
         task.log.say(f"Kept the shared driver: kubectl -n {state.namespace} logs {app.driver}")
 
 
-async def _end_gangs_if_last(api: Api, task: Task, state: WaitState) -> list[str]:
+async def _end_gangs_if_last(api: Api, task: Task, state: WaitState) -> tuple[str, ...]:
     """Returns the names of the drivers that it has ended."""
     assert isinstance(state.owner, DagRun)
-    if not await last_task.is_last(api, task, state.namespace, state.owner.run_key):
-        return []
-    ended = await stopping.end_idle_gangs(api, state.namespace, state.owner.run_key)
-    for driver in ended:
+    run_key = state.owner.run_key
+    ended: set[str] = set()
+
+    async def attempt() -> list[str]:
+        if await last_task.is_last(api, task, state.namespace, run_key):
+            await stopping.end_idle_gangs(api, state.namespace, run_key, ended)
+        return sorted(ended)
+
+    drivers = await persist(api, state, task.log, attempt) or []
+    for driver in drivers:
         task.log.say(f"Ended the shared gang of driver {driver}, since no other task of the run needs it.")
-    return ended
+    return tuple(drivers)

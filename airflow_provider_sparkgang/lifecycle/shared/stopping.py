@@ -171,16 +171,18 @@ async def release_if_ended(api: Api, driver: Manifest, *, keep: bool) -> None:
         await end(api, driver, keep=keep)
 
 
-async def end_idle_gangs(api: Api, namespace: str, run_key: str) -> list[str]:
-    """Ends those gangs of a DAG run that have no work. Returns the names of their drivers."""
-    ended = []
+async def end_idle_gangs(api: Api, namespace: str, run_key: str, ended: set[str]) -> None:
+    """Ends those gangs of a DAG run that have no work, and adds the names of their drivers to ``ended``.
+
+    After an error, pass the same set again: it may have come after a driver's deletion.
+    """
     for driver in await cleanup.drivers(api, namespace, f"{labels.SHARED_BY}={run_key}"):
         if pods.is_deleting(driver) or labels.phase(driver) == "reported":
             continue
-        kept = await end(api, driver, keep=True)
-        if kept is None and not pods.has_ended(driver):
-            ended.append(pods.name(driver))
-    return ended
+        if not pods.has_ended(driver):
+            ended.add(pods.name(driver))
+        if await end(api, driver, keep=True):
+            ended.discard(pods.name(driver))
 
 
 async def leave_gate_if_gone(api: Api, state: WaitState) -> None:
