@@ -56,6 +56,19 @@ def pytest_runtest_protocol(item):
         return (yield)
 
 
+@pytest.fixture(autouse=True)
+def own_secrets(monkeypatch):
+    """Airflow's masker lasts as long as its process. That is one task in Airflow, and many tests here."""
+    from airflow.sdk._shared.secrets_masker import _secrets_masker
+
+    from airflow_provider_sparkgang.airflow_settings import airflow_masker
+
+    masker = _secrets_masker()
+    monkeypatch.setattr(masker, "patterns", set(masker.patterns))
+    monkeypatch.setattr(masker, "replacer", masker.replacer)
+    monkeypatch.setattr(airflow_masker, "guessed", set(airflow_masker.guessed))
+
+
 @pytest.fixture
 def space(sparkgang_sandbox, sparkgang_namespace):
     from tests.support.spaces import Space
