@@ -62,7 +62,12 @@ def format_quantity(name: str, amount: int) -> str:
 
 
 def exactly(name: str, amount: int) -> str:
-    """For a message that compares or adds amounts. Memory is always in Mi, as in Spark's own sums."""
+    """For a message that compares or adds amounts: CPU in cores, and memory in Mi, as in Spark's own sums.
+
+    Kubernetes accepts each as a quantity, so a remedy can name it.
+    """
+    if is_cpu(name):
+        return f"{amount / 1000:.15g}"
     if name.endswith("memory") and amount:
         return f"{math.ceil(amount * 100 / MIB) / 100:.15g}Mi"
     return format_quantity(name, amount)

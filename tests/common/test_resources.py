@@ -47,6 +47,13 @@ def test_amounts_that_a_message_compares_have_one_unit_and_stay_different():
     assert [resources.exactly("memory", each) for each in amounts] == ["4096Mi", "4096.01Mi", "953.68Mi"]
 
 
+@pytest.mark.parametrize(("amount", "cores"), [(1, "0.001"), (300, "0.3"), (2000, "2"), (48001, "48.001")])
+def test_cpu_that_a_message_compares_is_in_cores_and_still_a_quantity(amount, cores):
+    assert resources.exactly("requests.cpu", amount) == cores
+    assert resources.named_amount("cpu", amount) == f"{cores} cores"
+    assert resources.parse_quantity("cpu", cores) == amount
+
+
 def test_a_description_starts_with_cores_and_memory():
     amounts = {"amd.com/gpu": 1, "memory": 4299 * MIB, "cpu": 1000}
     assert resources.describe(amounts) == "1 core, 4.2 GiB, 1 amd.com/gpu"

@@ -311,12 +311,12 @@ def test_what_can_never_start_fails_in_preflight_or_on_kueues_answer(queue):
     reader, large = queue.account("reader", without_writing_workloads), {"spark.executor.instances": 3}
     blind = queue.account("blind", lambda rules: [r for r in rules if "clusterqueues" not in r["resources"]])
 
-    assert "allows 300m" in queue.submit("a", conf=large).fails("QuotaTooSmall")
+    assert "allows 0.3" in queue.submit("a", conf=large).fails("QuotaTooSmall")
     # Each account tries twice, since Kueue remembers the shape of the last one.
     for name, account in (("b", reader), ("b2", reader), ("b3", blind), ("b4", blind)):
         message = queue.submit(name, conf=large, kubeconfig=account).fails("QuotaTooSmall")
         assert f"asks flavor {queue.name} for 0.4 cores" in message
-        assert "it allows 300m" in message
+        assert "it allows 0.3" in message
     assert "These exist: etl" in queue.submit("c", "--scheduler-queue=typo").fails("QueueInvalid")
     no_class = queue.submit("d", "--workload-priority-class=typo", "--api-patience=20", kubeconfig=blind)
     assert "has not found the WorkloadPriorityClass typo" in no_class.fails("MissingDependency")

@@ -29,6 +29,10 @@ KNOWN = {
     ),
     f"{EXECUTOR}insufficient quota for cpu in flavor a, previously considered podsets requests (1) + current "
     "podset request (8) > maximum capacity (4)": "the job asks flavor a for 9 cores, and it allows 4",
+    f"{EXECUTOR}insufficient quota for cpu in flavor a, previously considered podsets requests (100m) + "
+    "current podset request (300m) > maximum capacity (300m)": (
+        "the job asks flavor a for 0.4 cores, and it allows 0.3"
+    ),
     f"{DRIVER}resource nvidia.com/gpu unavailable in ClusterQueue": (
         "the queue has no quota for nvidia.com/gpu"
     ),
