@@ -91,7 +91,7 @@ def describe(resources: Mapping[str, int], *, exact: bool = False) -> str:
 
 def _describe_one(name: str, amount: int, exact: bool) -> str:
     if is_cpu(name):
-        cores = f"{amount / 1000:.10g} {'core' if amount == 1000 else 'cores'}"
+        cores = f"{exactly(name, amount)} {'core' if amount == 1000 else 'cores'}"
         return f"{cores} of {name}" if name.startswith("limits.") else cores
     if is_bytes(name):
         rounded = round(amount / GIB, 2)
